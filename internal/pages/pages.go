@@ -1,0 +1,38 @@
+// Package pages walks a list on the API server one page at a time, so that
+// memory follows the page size and not the size of the fleet.
+package pages
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// size is twice client-go's: our objects are small, and under the default
+	// limiter a request costs more than its bytes do.
+	size        = 1000
+	maxRestarts = 3
+)
+
+// Each hands every page to visit, until visit returns false. When a
+// continuation expires the walk starts again, so visit may see an item twice.
+func Each[L metav1.ListInterface](ctx context.Context, fetch func(context.Context, metav1.ListOptions) (L, error), opts metav1.ListOptions, visit func(L) bool) error {
+	opts.Limit = size
+	for restarts := 0; ; {
+		page, err := fetch(ctx, opts)
+		expired := apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
+		if expired && restarts < maxRestarts {
+			restarts++
+			opts.Continue = ""
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if opts.Continue = page.GetContinue(); !visit(page) || opts.Continue == "" {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,113 @@
+// Package rules compares RBAC rules by what they allow, however they are
+// ordered, split or repeated.
+package rules
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+)
+
+// Atom is one verb on one resource, or on one URL.
+type Atom struct {
+	Verb, Group, Resource string
+	// Named tells a rule for the empty name, which allows little, from a rule for every name.
+	Named bool
+	Name  string
+	URL   string
+}
+
+// Expand returns what the rules allow, sorted and without repeats.
+func Expand(rules []rbacv1.PolicyRule) []Atom {
+	var atoms []Atom
+	for _, r := range rules {
+		names := r.ResourceNames
+		if len(names) == 0 {
+			names = []string{""}
+		}
+		for _, verb := range r.Verbs {
+			for _, url := range r.NonResourceURLs {
+				atoms = append(atoms, Atom{Verb: verb, URL: url})
+			}
+			for _, group := range r.APIGroups {
+				for _, resource := range r.Resources {
+					for _, name := range names {
+						atoms = append(atoms, Atom{Verb: verb, Group: group, Resource: resource, Named: len(r.ResourceNames) > 0, Name: name})
+					}
+				}
+			}
+		}
+	}
+	slices.SortFunc(atoms, compare)
+	return slices.Compact(atoms)
+}
+
+func compare(a, b Atom) int {
+	named := func(a Atom) int {
+		if a.Named {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(a.URL, b.URL), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource),
+		named(a)-named(b), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Verb, b.Verb))
+}
+
+// Equal reports whether a and b allow the same. A wildcard equals only a wildcard.
+func Equal(a, b []rbacv1.PolicyRule) bool {
+	// Nearly every role is still as it was written, and this path allocates nothing.
+	identical := slices.EqualFunc(a, b, func(a, b rbacv1.PolicyRule) bool {
+		return slices.Equal(a.Verbs, b.Verbs) && slices.Equal(a.APIGroups, b.APIGroups) && slices.Equal(a.Resources, b.Resources) &&
+			slices.Equal(a.ResourceNames, b.ResourceNames) && slices.Equal(a.NonResourceURLs, b.NonResourceURLs)
+	})
+	return identical || slices.Equal(Expand(a), Expand(b))
+}
+
+// Without returns the atoms of a that are not in b. Both come from Expand.
+func Without(a, b []Atom) []Atom {
+	return slices.DeleteFunc(slices.Clone(a), func(atom Atom) bool {
+		_, found := slices.BinarySearchFunc(b, atom, compare)
+		return found
+	})
+}
+
+// Describe returns a line for each target of the sorted atoms, such as
+// "get, list on leases.coordination.k8s.io".
+func Describe(atoms []Atom) []string {
+	var lines, verbs []string
+	for i, a := range atoms {
+		verbs = append(verbs, a.Verb)
+		if i+1 == len(atoms) || atoms[i+1].target() != a.target() {
+			lines = append(lines, strings.Join(verbs, ", ")+" on "+a.target())
+			verbs = nil
+		}
+	}
+	return lines
+}
+
+func (a Atom) target() string {
+	target := a.URL + a.Resource
+	if a.Group != "" {
+		target += "." + a.Group
+	}
+	if a.Named {
+		target += " named " + a.Name
+	}
+	return target
+}
+
+// Uncovered returns the atoms of a that nothing in b allows, wildcards counted.
+func Uncovered(a, b []Atom) []Atom {
+	return slices.DeleteFunc(slices.Clone(a), func(atom Atom) bool { return slices.ContainsFunc(b, atom.allowedBy) })
+}
+
+func (a Atom) allowedBy(b Atom) bool {
+	matches := func(have, want string) bool { return have == rbacv1.VerbAll || have == want }
+	if a.URL != "" || b.URL != "" {
+		return a.URL != "" && matches(b.Verb, a.Verb) && matches(b.URL, a.URL)
+	}
+	return matches(b.Verb, a.Verb) && matches(b.Group, a.Group) && matches(b.Resource, a.Resource) &&
+		(!b.Named || a.Named && a.Name == b.Name)
+}

@@ -1,0 +1,186 @@
+package testutil
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// OperatorControllers are those that karmada-operator runs in kube-controller-manager.
+const OperatorControllers = "namespace,garbagecollector,serviceaccount-token,ttl-after-finished,bootstrapsigner,csrcleaner,csrsigning,clusterrole-aggregation"
+
+// Options change a control plane from the one that karmada-operator makes.
+type Options struct {
+	// NotKarmada leaves out the karmada.io API groups.
+	NotKarmada bool
+	// NoControllers leaves kube-controller-manager for StartControllers.
+	NoControllers bool
+	// Controllers replaces OperatorControllers.
+	Controllers string
+	// Durable has etcd sync its writes, as a benchmark should.
+	Durable bool
+	// APIServerFlags come last, and so override.
+	APIServerFlags []string
+}
+
+// ControlPlane is etcd, kube-apiserver and kube-controller-manager on loopback.
+type ControlPlane struct {
+	// Server is https://127.0.0.1:port.
+	Server string
+	CA     KeyPair
+	// Kubeconfig is the path of an admin's kubeconfig.
+	Kubeconfig string
+	// Client and Dynamic are an admin's, with no rate limiter.
+	Client  kubernetes.Interface
+	Dynamic dynamic.Interface
+
+	opts                         Options
+	dir, etcdURL                 string
+	admin                        *rest.Config
+	etcd, apiServer, controllers *Process
+}
+
+// Start runs a control plane until the end of the test.
+func Start(t testing.TB, opts Options) *ControlPlane {
+	t.Helper()
+	cp := &ControlPlane{opts: opts}
+	t.Cleanup(cp.stop)
+	cp.start(t)
+	return cp
+}
+
+func (cp *ControlPlane) start(t testing.TB) {
+	t.Helper()
+	Slow(t)
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
+		Binary(t, name)
+	}
+	cp.dir = Must(os.MkdirTemp("", "control-plane-"))(t) //nolint:usetesting // A shared one outlives its first test.
+	cp.CA = NewCA(t)
+	serving := cp.CA.Server(t)
+	for name, content := range map[string][]byte{"ca.crt": cp.CA.Cert, "ca.key": cp.CA.Key, "tls.crt": serving.Cert, "tls.key": serving.Key} {
+		Check(t, os.WriteFile(cp.path(name), content, 0o600))
+	}
+	// Another process can take a port between our choosing and our binding it.
+	var err error
+	for range 3 {
+		if err = cp.launch(t); err == nil {
+			break
+		}
+		cp.apiServer.Stop()
+		cp.etcd.Stop()
+	}
+	Check(t, err)
+	if !cp.opts.NotKarmada {
+		cp.installKarmadaCRDs(t)
+	}
+	if !cp.opts.NoControllers {
+		cp.StartControllers(t, cmp.Or(cp.opts.Controllers, OperatorControllers))
+	}
+}
+
+func (cp *ControlPlane) launch(t testing.TB) error {
+	cp.Server, cp.etcdURL = "https://"+FreeAddress(t), "http://"+FreeAddress(t)
+	cp.admin = cp.As(t, "admin", "system:masters")
+	cp.connect(t)
+
+	peer := "http://" + FreeAddress(t)
+	args := []string{
+		"--data-dir=" + Must(os.MkdirTemp(cp.dir, "etcd"))(t), "--listen-client-urls=" + cp.etcdURL, "--advertise-client-urls=" + cp.etcdURL,
+		"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=default=" + peer,
+	}
+	if !cp.opts.Durable {
+		args = append(args, "--unsafe-no-fsync")
+	}
+	cp.etcd = Must(startProcess(cp.dir, Binary(t, "etcd"), args...))(t)
+	return cp.startAPIServer(t)
+}
+
+func (cp *ControlPlane) startAPIServer(t testing.TB) error {
+	_, port, _ := net.SplitHostPort(cp.Server[len("https://"):])
+	args := append([]string{
+		"--etcd-servers=" + cp.etcdURL, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
+		"--cert-dir=" + cp.dir, "--tls-cert-file=" + cp.path("tls.crt"), "--tls-private-key-file=" + cp.path("tls.key"), "--client-ca-file=" + cp.path("ca.crt"),
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + cp.path("tls.key"), "--service-account-signing-key-file=" + cp.path("tls.key"),
+		"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount",
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
+	}, cp.opts.APIServerFlags...)
+	cp.apiServer = Must(startProcess(cp.dir, Binary(t, "kube-apiserver"), args...))(t)
+
+	var died error
+	err := eventually(func() error {
+		if died = cmp.Or(cp.etcd.died(), cp.apiServer.died()); died != nil {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		if err := cp.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
+			return err
+		}
+		_, err := cp.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespacePublic, metav1.GetOptions{})
+		return err
+	})
+	return cmp.Or(died, err)
+}
+
+// StopAPIServer kills kube-apiserver.
+func (cp *ControlPlane) StopAPIServer() { cp.apiServer.Stop() }
+
+// RestartAPIServer starts kube-apiserver anew on the same address and data, with
+// these flags in place of Options.APIServerFlags.
+func (cp *ControlPlane) RestartAPIServer(t testing.TB, flags ...string) {
+	t.Helper()
+	cp.StopAPIServer()
+	cp.opts.APIServerFlags = flags
+	Check(t, cp.startAPIServer(t))
+}
+
+// ServeWith restarts the control plane with a serving certificate from another
+// CA. Client certificates still come from the first.
+func (cp *ControlPlane) ServeWith(t testing.TB, ca KeyPair) {
+	t.Helper()
+	serving := ca.Server(t)
+	cp.admin.CAData = ca.Cert
+	cp.connect(t)
+	cp.RestartAPIServer(t, "--tls-cert-file="+File(t, "tls.crt", serving.Cert), "--tls-private-key-file="+File(t, "tls.key", serving.Key))
+	cp.StartControllers(t, OperatorControllers)
+}
+
+func (cp *ControlPlane) connect(t testing.TB) {
+	cp.Client, cp.Dynamic = Client(t, cp.admin), Must(dynamic.NewForConfig(cp.admin))(t)
+	cp.Kubeconfig = cp.path("admin.kubeconfig")
+	Check(t, os.WriteFile(cp.Kubeconfig, Kubeconfig(t, cp.admin), 0o600))
+}
+
+// StartControllers runs kube-controller-manager, in place of any that is running.
+func (cp *ControlPlane) StartControllers(t testing.TB, controllers string) {
+	t.Helper()
+	cp.StopControllers()
+	cp.controllers = Must(startProcess(cp.dir, Binary(t, "kube-controller-manager"),
+		"--kubeconfig="+cp.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--controllers="+controllers,
+		"--cluster-signing-cert-file="+cp.path("ca.crt"), "--cluster-signing-key-file="+cp.path("ca.key"),
+		"--service-account-private-key-file="+cp.path("tls.key"), "--root-ca-file="+cp.path("ca.crt")))(t)
+}
+
+// StopControllers kills kube-controller-manager.
+func (cp *ControlPlane) StopControllers() { cp.controllers.Stop() }
+
+func (cp *ControlPlane) stop() {
+	cp.controllers.Stop()
+	cp.apiServer.Stop()
+	cp.etcd.Stop()
+	if cp.dir != "" {
+		_ = os.RemoveAll(cp.dir)
+	}
+}
+
+func (cp *ControlPlane) path(name string) string { return filepath.Join(cp.dir, name) }

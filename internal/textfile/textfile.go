@@ -1,0 +1,72 @@
+// Package textfile reads text as people save it: with a byte order mark, in
+// UTF-16 as PowerShell redirects it, or with any kind of line ending.
+package textfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf16"
+)
+
+// MiB is the unit of every size limit.
+const MiB = 1 << 20
+
+// Read returns the bytes of the file at path, and refuses more than limit MiB.
+func Read(path string, limit int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := ReadAll(f, limit)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, nil
+}
+
+// ReadAll is Read for a stream, which may be endless.
+func ReadAll(r io.Reader, limit int) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(limit)*MiB+1))
+	if err != nil {
+		return nil, err
+	}
+	if err := CheckSize(data, limit); err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+// CheckSize refuses data of more than limit MiB.
+func CheckSize(data []byte, limit int) error {
+	if len(data) > limit*MiB {
+		return fmt.Errorf("larger than the limit of %d MiB", limit)
+	}
+	return nil
+}
+
+// Clean returns a copy of data in UTF-8, with LF line endings and no byte order mark.
+func Clean(data []byte) []byte {
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		data = fromUTF16(data, binary.LittleEndian)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		data = fromUTF16(data, binary.BigEndian)
+	}
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	// Files joined with cat have a mark at the start of each part.
+	data = bytes.ReplaceAll(data, []byte("\n\ufeff"), []byte("\n"))
+	return bytes.TrimLeft(data, "\ufeff")
+}
+
+func fromUTF16(data []byte, order binary.ByteOrder) []byte {
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return []byte(string(utf16.Decode(units)))
+}

@@ -1,0 +1,76 @@
+package workflow
+
+import (
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+)
+
+// maxShown is the longest value that a diff prints. A longer one is only said to differ.
+const maxShown = 80
+
+func diffSets(live, next []string) []string {
+	without := func(a, b []string) []string {
+		return slices.DeleteFunc(slices.Clone(a), func(line string) bool { return slices.Contains(b, line) })
+	}
+	return append(prefixed("- ", without(live, next)), prefixed("+ ", without(next, live))...)
+}
+
+func prefixed(prefix string, lines []string) []string {
+	for i := range lines {
+		lines[i] = prefix + lines[i]
+	}
+	return lines
+}
+
+func diffMap[V string | []byte](field string, live, next map[string]V, show func(string) string) []string {
+	var lines []string
+	for _, key := range slices.Sorted(maps.Keys(overlay(live, next))) {
+		before, had := live[key]
+		after, has := next[key]
+		name := field + "[" + key + "]"
+		from, to := show(string(before)), show(string(after))
+		switch {
+		case !has:
+			lines = append(lines, "- "+name+from)
+		case !had:
+			lines = append(lines, "+ "+name+to)
+		case string(before) == string(after):
+		case from == "" || to == "":
+			lines = append(lines, "~ "+name)
+		default:
+			lines = append(lines, "- "+name+from, "+ "+name+to)
+		}
+	}
+	return lines
+}
+
+// tokenShape finds a bootstrap token that someone pasted where it does not belong.
+var tokenShape = regexp.MustCompile(`[a-z0-9]{6}\.[a-z0-9]{16}`)
+
+func showShort(value string) string {
+	if len(value) > maxShown || strings.Contains(value, "\n") || tokenShape.MatchString(value) {
+		return ""
+	}
+	return " " + strconv.Quote(value)
+}
+
+func showNothing(string) string { return "" }
+
+// diffField takes any type, since it only compares and prints API fields.
+func diffField[T any](name string, live, next T) []string {
+	if equality.Semantic.DeepEqual(live, next) {
+		return nil
+	}
+	before, errBefore := json.Marshal(live)
+	after, errAfter := json.Marshal(next)
+	if errBefore != nil || errAfter != nil || max(len(before), len(after)) > maxShown {
+		return []string{"~ " + name}
+	}
+	return []string{"- " + name + " " + string(before), "+ " + name + " " + string(after)}
+}
