@@ -1,0 +1,65 @@
+package clusterinfo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/cluster-bootstrap/token/jws"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// The errors of [VerifySignature].
+var (
+	ErrUnsigned       = errors.New("cluster-info has no signature")
+	ErrWrongSignature = errors.New("cluster-info has a wrong signature")
+)
+
+// VerifySignature checks that a holder of the token signed the ConfigMap's content.
+func VerifySignature(configMap *corev1.ConfigMap, token tokens.Token) error {
+	signature, signed := configMap.Data[bootstrapapi.JWSSignatureKeyPrefix+token.ID()]
+	if !signed {
+		return fmt.Errorf("%w for token %s", ErrUnsigned, token.ID())
+	}
+	id, secret, _ := strings.Cut(token.Reveal(), ".")
+	if !jws.DetachedTokenIsValid(signature, configMap.Data[bootstrapapi.KubeConfigKey], id, secret) {
+		return fmt.Errorf("%w for token %s", ErrWrongSignature, id)
+	}
+	return nil
+}
+
+// WaitForSignature returns the task "wait-signature", which waits until
+// kube-controller-manager has signed cluster-info with the token. In a dry run
+// it does nothing. A fake clientset has no signer.
+func WaitForSignature(token tokens.Token, timeout time.Duration) workflow.Task {
+	const name = "wait-signature"
+	if token.IsZero() {
+		return workflow.Invalid(name, errors.New("token: missing"))
+	}
+	return workflow.Func(name, func(ctx context.Context, step *workflow.Step) error {
+		if step.DryRun {
+			return nil
+		}
+		return poll.Until(ctx, timeout, func(ctx context.Context) error {
+			configMap, err := get(ctx, step.Client)
+			if apierrors.IsNotFound(err) {
+				return err
+			}
+			if err != nil {
+				return poll.Stop(err)
+			}
+			if err := VerifySignature(configMap, token); err != nil {
+				return fmt.Errorf("%w; check that kube-controller-manager is running, with bootstrapsigner among its --controllers", err)
+			}
+			return nil
+		})
+	}).WithPermissions(workflow.Permission{Verb: "get", Resource: ref.Resource, Namespace: ref.Namespace, Name: ref.Name})
+}
