@@ -1,0 +1,134 @@
+package rbac
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// Presence says whether an agent's Cluster object exists.
+type Presence string
+
+// A Cluster is absent both before its agent first runs and after it is unregistered.
+const (
+	ClusterPresent Presence = "present"
+	ClusterAbsent  Presence = "absent"
+	ClusterUnknown Presence = "unknown" // the Cluster API could not be read
+)
+
+// AgentStatus compares one agent's rights with the standard ones.
+type AgentStatus struct {
+	Name             string   `json:"name"`
+	ClusterNamespace string   `json:"clusterNamespace"`
+	Cluster          Presence `json:"cluster"`
+	// Lacks has a line for each standard right that is not granted.
+	Lacks []string `json:"lacks,omitempty"`
+	// Excess has a line for each thing that the agent's six objects grant beyond
+	// them. [AgentOptions.UpdateCluster] counts as standard.
+	Excess []string `json:"excess,omitempty"`
+}
+
+// ListAgents returns, by name, every agent that has any of its six RBAC objects,
+// whoever made them, and every pull-mode Cluster whose agent has none.
+func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus, error) {
+	inv, err := readInventory(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	clusters, clustersErr := karmada.Clusters(ctx, client)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if clustersErr != nil {
+		klog.FromContext(ctx).V(2).Info("Cannot tell which Clusters exist", "err", clustersErr)
+	}
+
+	namespaces := inv.agents()
+	for name, cluster := range clusters {
+		if _, known := namespaces[name]; !known && cluster.Spec.SyncMode == "Pull" {
+			namespaces[name] = ""
+		}
+	}
+	statuses := make([]AgentStatus, 0, len(namespaces))
+	for _, name := range slices.Sorted(maps.Keys(namespaces)) {
+		status := inv.compare(name, AgentOptions{ClusterNamespace: namespaces[name]})
+		if _, present := clusters[name]; present {
+			status.Cluster = ClusterPresent
+		} else if clustersErr != nil {
+			status.Cluster = ClusterUnknown
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses, nil
+}
+
+// agents returns the cluster namespace, if it shows, of each agent in inv.
+func (inv inventory) agents() map[string]string {
+	namespaces := map[string]string{}
+	table := AgentOptions{}.roles("")
+	for _, ref := range slices.AppendSeq(slices.Collect(maps.Keys(inv.roles)), maps.Keys(inv.bindings)) {
+		rest, ours := strings.CutPrefix(ref.Name, prefix)
+		cluster, suffix, _ := strings.Cut(rest, ":")
+		row := slices.IndexFunc(table, func(role agentRole) bool { return role.name == prefix+":"+suffix })
+		if !ours || row < 0 {
+			continue
+		}
+		namespace := namespaces[cluster]
+		if row == secretRole && namespace != DefaultClusterNamespace && (ref.Namespace == DefaultClusterNamespace || ref.Namespace > namespace) {
+			namespace = ref.Namespace
+		}
+		namespaces[cluster] = namespace
+	}
+	return namespaces
+}
+
+func (inv inventory) compare(cluster string, opts AgentOptions) AgentStatus {
+	status := AgentStatus{Name: cluster, ClusterNamespace: opts.namespace(), Cluster: ClusterAbsent}
+	standard := newInventory(opts.rights(cluster)...)
+	opts.UpdateCluster = true
+	widest := newInventory(opts.rights(cluster)...)
+	say := func(lines *[]string, ref workflow.Ref, texts ...string) {
+		for _, text := range texts {
+			*lines = append(*lines, ref.String()+": "+text)
+		}
+	}
+
+	for ref, want := range standard.roles {
+		if live, exists := inv.roles[ref]; !exists {
+			say(&status.Lacks, ref, "missing")
+		} else if !rules.Equal(live, want) {
+			granted := rules.Expand(live)
+			say(&status.Lacks, ref, rules.Describe(rules.Uncovered(rules.Expand(want), granted))...)
+			say(&status.Excess, ref, rules.Describe(rules.Uncovered(granted, rules.Expand(widest.roles[ref])))...)
+		}
+	}
+	for ref, want := range standard.bindings {
+		live, exists := inv.bindings[ref]
+		switch {
+		case !exists:
+			say(&status.Lacks, ref, "missing")
+		case live.role != want.role:
+			say(&status.Lacks, ref, "does not bind "+want.role.String())
+			say(&status.Excess, ref, "binds "+live.role.String())
+		case !slices.Contains(live.subjects, want.subjects[0]):
+			say(&status.Lacks, ref, "does not name the agent")
+		}
+		for _, subject := range live.subjects {
+			if subject != want.subjects[0] {
+				say(&status.Excess, ref, fmt.Sprintf("also names %s %s", subject.Kind, subject.Name))
+			}
+		}
+	}
+	slices.Sort(status.Lacks)
+	slices.Sort(status.Excess)
+	return status
+}

@@ -1,0 +1,97 @@
+package rbac_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	k8stesting "k8s.io/client-go/testing"
+
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func TestMain(m *testing.M) { tu.Main(m) }
+
+func run(t *testing.T, client kubernetes.Interface, tasks ...workflow.Task) workflow.Report {
+	t.Helper()
+	return tu.Must(workflow.Run(t.Context(), client, tasks))(t)
+}
+
+func TestAddBringsAStaleRoleUpToDate(t *testing.T) {
+	cp := tu.Shared(t)
+	cp.Create(t, tu.AgentObjects(t, "a")...)
+	tu.Equal(t, run(t, cp.Client, rbac.Agents(rbac.AgentOptions{}, "a", "a")).Changed(), false)
+
+	task := rbac.Agents(rbac.AgentOptions{UpdateCluster: true}, "a")
+	tu.Equal(t, len(tu.Must(rbac.NotInForce(t.Context(), cp.Client, task))(t)) > 0, true)
+	tu.Contains(t, run(t, cp.Client, task, rbac.WaitInForce(time.Minute, task)).String(), "ClusterRole system:karmada:a:agent updated\n    + allow update on clusters.cluster.karmada.io named a\n")
+}
+
+func TestRemoveTakesSixObjectsWhoeverMadeThemAndWherever(t *testing.T) {
+	cp := tu.Shared(t)
+	cp.Create(t, tu.AgentObjects(t, "a")...)
+	run(t, cp.Client, rbac.Agents(rbac.AgentOptions{ClusterNamespace: "elsewhere"}, "b"), rbac.Agents(rbac.AgentOptions{}, "c"))
+
+	report := run(t, cp.Client, rbac.RemoveAgents(rbac.AgentOptions{}, "a", "b"))
+	tu.Equal(t, strings.Count(report.String(), " deleted\n"), 12)
+	tu.Contains(t, report.String(), "RoleBinding elsewhere/system:karmada:b:agent-secret deleted", "restores these rights")
+	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t), []rbac.AgentStatus{{Name: "c", ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
+	tu.Must(cp.Client.CoreV1().Namespaces().Get(t.Context(), "karmada-es-a", metav1.GetOptions{}))(t)
+	tu.Equal(t, run(t, cp.Client, rbac.RemoveAgents(rbac.AgentOptions{}, "a", "b")).Changed(), false)
+}
+
+func TestRemoveNoticesRightsThatComeBack(t *testing.T) {
+	client := tu.NewFake()
+	run(t, client, rbac.Agents(rbac.AgentOptions{}, "a"))
+	client.PrependReactor("delete", "clusterroles", func(k8stesting.Action) (bool, runtime.Object, error) { return true, nil, nil })
+	_, err := workflow.Run(t.Context(), client, []workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{}, "a")})
+	tu.Fails(t, err, "ClusterRole system:karmada:a:agent is back already")
+}
+
+func TestListAgents(t *testing.T) {
+	cp := tu.Shared(t)
+	run(t, cp.Client, rbac.AutoApprove(), rbac.Generator(rbac.GeneratorOptions{}), rbac.Agents(rbac.AgentOptions{}, "gone", "lacking", "wide"),
+		rbac.Agents(rbac.AgentOptions{ClusterNamespace: "elsewhere", UpdateCluster: true}, "fine"))
+	for _, name := range []string{"fine", "lacking", "none", "wide"} {
+		cp.CreateCluster(t, name)
+	}
+	cp.Delete(t, tu.Named("RoleBinding", "karmada-es-lacking", "system:karmada:lacking:agent-work"))
+	cp.Patch(t, tu.Named("Role", "karmada-cluster", "system:karmada:lacking:agent-secret"), `rules: [{apiGroups: [""], resources: [secrets], verbs: [get, patch], resourceNames: [lacking, lacking-impersonator]}]`)
+	cp.Patch(t, tu.Named("Role", "karmada-cluster", "system:karmada:wide:agent-secret"), `rules: [{apiGroups: [""], resources: [secrets], verbs: ["*"]}]`)
+	cp.Patch(t, tu.Named("ClusterRoleBinding", "", "system:karmada:wide:agent"), `subjects: [{kind: User, name: "system:karmada:agent:wide"}, {kind: Group, name: guests}]`)
+
+	got := tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t)
+	tu.Equal(t, len(got[3].Lacks), 6)
+	got[3].Lacks = nil
+	const standard = "karmada-cluster"
+	tu.Equal(t, got, []rbac.AgentStatus{
+		{Name: "fine", ClusterNamespace: "elsewhere", Cluster: rbac.ClusterPresent},
+		{Name: "gone", ClusterNamespace: standard, Cluster: rbac.ClusterAbsent},
+		{Name: "lacking", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Lacks: []string{
+			"Role karmada-cluster/system:karmada:lacking:agent-secret: create on secrets", "RoleBinding karmada-es-lacking/system:karmada:lacking:agent-work: missing",
+		}},
+		{Name: "none", ClusterNamespace: standard, Cluster: rbac.ClusterPresent},
+		{Name: "wide", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Excess: []string{
+			"ClusterRoleBinding system:karmada:wide:agent: also names Group guests", "Role karmada-cluster/system:karmada:wide:agent-secret: * on secrets",
+		}},
+	})
+
+	client := tu.NewFake()
+	run(t, client, rbac.Agents(rbac.AgentOptions{}, "a"))
+	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), client))(t)[0].Cluster, rbac.ClusterUnknown)
+}
+
+func TestReadClusterNames(t *testing.T) {
+	for _, text := range []string{"a\nb\n", "\ufeff# fleet\r\n\r\n  a  # Berlin\r\nb\u00a0\r\na", "a\rb", "\xff\xfea\x00\n\x00b\x00"} {
+		tu.Equal(t, tu.Must(rbac.ReadClusterNames(strings.NewReader(text)))(t), []string{"a", "b"})
+	}
+	_, err := rbac.ReadClusterNames(strings.NewReader("a\r\n\r\nB\r\nc d\r\nabcdef.0123456789abcdef"))
+	tu.Fails(t, err, `line 3: cluster name "B"`, `line 4: cluster name "c d"`, "line 5: cluster name: this is a token")
+	_, err = rbac.ReadClusterNames(strings.NewReader(strings.Repeat("\n", 4<<20+1)))
+	tu.Fails(t, err, "limit of 4 MiB")
+}

@@ -1,0 +1,136 @@
+package rbac_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+const generatorRole = "system:karmada:agent-rbac-generator"
+
+func generator(mode rbac.Mode) workflow.Task {
+	return rbac.Generator(rbac.GeneratorOptions{Mode: mode})
+}
+
+// confined returns a confined control plane, and the generator's config on it.
+func confined(t *testing.T) (*tu.ControlPlane, *rest.Config) {
+	cp := tu.Shared(t)
+	_, rights := rbac.ConfinedStages("")
+	run(t, cp.Client, generator(rbac.Confined), rbac.WaitInForce(time.Minute, rights))
+	return cp, cp.As(t, tu.Generator, rbac.AgentGroup)
+}
+
+func TestTheConfinedGeneratorCreatesAnAgentsObjectsAndNothingElse(t *testing.T) {
+	cp, config := confined(t)
+	client := tu.Must(dynamic.NewForConfig(config))(t)
+	for _, obj := range tu.AgentObjects(t, "good") {
+		tu.Check(t, tu.Create(t, client, obj))
+	}
+
+	// Each case is one of agent good's objects with one thing changed. Admission
+	// comes before AlreadyExists, so only the policy can refuse it.
+	const clusterRole, clusterBinding, clusterNamespace, secretRole, workNamespace, workRole, secretBinding, workBinding = 0, 1, 2, 3, 4, 5, 6, 7
+	for name, c := range map[string]struct {
+		object        int
+		patch, reason string
+	}{
+		"any namespace":           {workNamespace, `metadata: {name: everywhere}`, "valid cluster name"},
+		"an unlabelled namespace": {clusterNamespace, `metadata: {labels: null}`, "must have the label"},
+		"a namespace's label":     {workNamespace, `metadata: {labels: {pod-security.kubernetes.io/enforce: privileged}}`, "no label but"},
+		"a namespace's finalizer": {workNamespace, `spec: {finalizers: [example.com/hold]}`, "no finalizer of their own"},
+		"a binding's finalizer":   {clusterBinding, `metadata: {finalizers: [example.com/hold]}`, "no finalizer"},
+		"an owner":                {workRole, `metadata: {ownerReferences: [{apiVersion: v1, kind: Namespace, name: a, uid: b}]}`, "owner"},
+		"autoupdate":              {clusterRole, `metadata: {annotations: {rbac.authorization.kubernetes.io/autoupdate: "false"}}`, "annotation"},
+		"aggregate-to-admin":      {clusterRole, `metadata: {labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}}`, "no label but"},
+		"aggregation":             {clusterRole, `aggregationRule: {clusterRoleSelectors: [{}]}`, "standard rules"},
+		"an empty role":           {clusterRole, `rules: null`, "standard rules"},
+		"a wildcard":              {workRole, `rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`, "standard rules"},
+		"part of a role":          {secretRole, `rules: [{apiGroups: [""], resources: [secrets], verbs: [create]}]`, "standard rules"},
+		"every Secret":            {secretRole, `rules: [{apiGroups: [""], resources: [secrets], verbs: [create]}, {apiGroups: [""], resources: [secrets], verbs: [get, patch]}]`, "standard rules"},
+		"another's Secrets":       {secretRole, `metadata: {name: "system:karmada:other:agent-secret"}`, "standard rules"},
+		"a role in kube-system":   {secretRole, `metadata: {namespace: kube-system}`, "standard names"},
+		"a Role as a ClusterRole": {secretRole, `{kind: ClusterRole, metadata: {namespace: null}}`, "standard names"},
+		"another role's name":     {clusterRole, `metadata: {name: "x:y:good:agent"}`, "standard names"},
+		"a generated name":        {workNamespace, `metadata: {name: null, generateName: karmada-es-}`, "generateName"},
+		"cluster-admin":           {clusterBinding, `roleRef: {name: cluster-admin}`, "same name"},
+		"a ClusterRole by name":   {workBinding, `roleRef: {kind: ClusterRole}`, "same name"},
+		"a binding elsewhere":     {workBinding, `metadata: {namespace: karmada-cluster}`, "standard names"},
+		"another subject":         {secretBinding, `subjects: [{kind: User, name: "` + tu.Generator + `"}]`, "that agent alone"},
+		"a group":                 {secretBinding, `subjects: [{kind: Group, name: "system:karmada:agent:good"}]`, "that agent alone"},
+		"a second subject":        {secretBinding, `subjects: [{kind: User, name: "system:karmada:agent:good"}, {kind: User, name: x}]`, "that agent alone"},
+		"no subject":              {clusterBinding, `subjects: null`, "that agent alone"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := tu.Create(t, client, tu.Patched(t, tu.AgentObjects(t, "good")[c.object], c.patch))
+			tu.Fails(t, err, "karmada-bootstrap-confine-generator", c.reason)
+			tu.Equal(t, apierrors.IsForbidden(err), true)
+		})
+	}
+	for _, name := range []string{"rbac-generator", "good-impersonator", "Good", "a.b", "", strings.Repeat("a", 49)} {
+		tu.Fails(t, tu.Create(t, client, tu.AgentObjects(t, name)[clusterBinding]), "valid cluster name")
+	}
+
+	typed, ctx := tu.Client(t, config), t.Context()
+	_, readSecrets := typed.CoreV1().Secrets("kube-system").List(ctx, metav1.ListOptions{})
+	_, readMembersSecret := typed.CoreV1().Secrets("karmada-cluster").Get(ctx, "good", metav1.GetOptions{})
+	role := tu.Must(cp.Client.RbacV1().ClusterRoles().Get(ctx, "system:karmada:good:agent", metav1.GetOptions{}))(t)
+	_, update := typed.RbacV1().ClusterRoles().Update(ctx, role, metav1.UpdateOptions{})
+	for _, err := range []error{readSecrets, readMembersSecret, update, typed.RbacV1().ClusterRoles().Delete(ctx, role.Name, metav1.DeleteOptions{})} {
+		tu.Equal(t, apierrors.IsForbidden(err), true)
+	}
+
+	// The policies leave everyone else alone, whatever their requests lack.
+	tu.Must(cp.Client.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{GenerateName: "any-"}}, metav1.CreateOptions{}))(t)
+	tu.Check(t, cp.Client.RbacV1().Roles("karmada-es-good").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+}
+
+func TestNobodyCanWidenTheConfinedRole(t *testing.T) {
+	cp, _ := confined(t)
+	roles := cp.Client.RbacV1().ClusterRoles()
+	for _, patch := range []string{
+		`{"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]}`,
+		`{"rules": [{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["create", "delete"]}]}`,
+		`{"rules": [{"nonResourceURLs": ["*"], "verbs": ["get"]}]}`,
+		`{"aggregationRule": {"clusterRoleSelectors": [{}]}}`,
+	} {
+		_, err := roles.Patch(t.Context(), generatorRole, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		tu.Fails(t, err, "may not be widened", "init --generator wildcard")
+	}
+	cp.Patch(t, tu.Named("ClusterRole", "", generatorRole), "rules: null")
+	cp.Delete(t, tu.Named("ClusterRole", "", generatorRole))
+	tu.Fails(t, tu.Create(t, cp.Dynamic, tu.BootstrapObjects(t, tu.AsChart, "", nil)[8]), "may not be widened")
+}
+
+func TestAuditFindsWhatWidensTheGenerator(t *testing.T) {
+	cp, _ := confined(t)
+	run(t, cp.Client, rbac.CertificateRotation(), rbac.AnonymousRead())
+	audit := func() string {
+		return strings.Join(tu.Must(rbac.AuditGenerator(t.Context(), cp.Client, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t)))(t), "\n")
+	}
+	tu.Equal(t, audit(), "")
+	for _, subject := range []rbacv1.Subject{{Kind: "User", Name: tu.Generator}, {Kind: "Group", Name: rbac.AgentGroup}, {Kind: "Group", Name: "system:authenticated"}} {
+		extra := rbac.Grant("extra", subject, []workflow.Permission{{Verb: "get", Resource: "secrets", Namespace: "kube-system"}})
+		run(t, cp.Client, extra)
+		tu.Equal(t, audit(), "RoleBinding kube-system/extra gives the generator more than mode confined: get on secrets")
+	}
+	cp.Patch(t, tu.Named("ValidatingAdmissionPolicyBinding", "", "karmada-bootstrap-confine-generator"), "spec: {validationActions: [Audit]}")
+	tu.Contains(t, audit(), "ValidatingAdmissionPolicyBinding karmada-bootstrap-confine-generator was changed")
+	tu.Eventually(t, func() error {
+		if !strings.Contains(audit(), "karmada-bootstrap-confine-generator is not in force") {
+			return errors.New("still in force")
+		}
+		return nil
+	})
+}
