@@ -1,0 +1,99 @@
+package bootstrap_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// caPEM stands in for the control plane's CA.
+var caPEM, _, _ = certutil.GenerateSelfSignedCertKey("karmada.example", nil, nil)
+
+func ExampleEnsure() {
+	ctx, client := context.Background(), fake.NewClientset()
+	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "https://karmada.example:5443", CA: caPEM}}
+
+	report, err := bootstrap.Ensure(ctx, client, cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(report)
+	// Output:
+	// ClusterRole system:karmada:agent-rbac-generator created
+	// ClusterRoleBinding system:karmada:agent-rbac-generator created
+	// Role kube-public/system:karmada:bootstrap-signer-clusterinfo created
+	// RoleBinding kube-public/system:karmada:bootstrap-signer-clusterinfo created
+	// ClusterRoleBinding system:karmada:agent-bootstrap created
+	// ClusterRole system:karmada:certificatesigningrequest:autoapprover created
+	// ClusterRoleBinding system:karmada:agent-autoapprove-bootstrap created
+	// ClusterRole system:karmada:certificatesigningrequest:selfautoapprover created
+	// ClusterRoleBinding system:karmada:agent-autoapprove-certificate-rotation created
+	// ConfigMap kube-public/cluster-info created
+}
+
+// An installer's unit test needs only client-go's fake clientset.
+func Example_unitTest() {
+	ctx, client := context.Background(), fake.NewClientset()
+	reconcile := func() workflow.Report { // The code under test.
+		report, err := bootstrap.Ensure(ctx, client, bootstrap.Config{
+			Info:          clusterinfo.Info{Server: "karmada.example:5443", CA: caPEM},
+			Agents:        []string{"member1"},
+			Generator:     rbac.Confined,
+			AssumeInForce: true, // A fake has no admission control to prove it.
+		})
+		if err != nil {
+			log.Fatal(err)
+		}
+		return report
+	}
+
+	fmt.Println("first pass changes something:", reconcile().Changed())
+	fmt.Println("second pass changes something:", reconcile().Changed())
+
+	if err := client.CoreV1().ConfigMaps("kube-public").Delete(ctx, "cluster-info", metav1.DeleteOptions{}); err != nil {
+		log.Fatal(err)
+	}
+	for _, entry := range reconcile().Entries {
+		if entry.Changed() {
+			fmt.Println(entry)
+		}
+	}
+	// Output:
+	// first pass changes something: true
+	// second pass changes something: false
+	// ConfigMap kube-public/cluster-info created
+}
+
+// A reconcile loop keeps a standing token, and learns when to come back.
+func ExampleCurrent() {
+	ctx, client := context.Background(), fake.NewClientset()
+	cfg := bootstrap.Config{
+		Info:     clusterinfo.Info{Server: "karmada.example:5443", CA: caPEM},
+		Standing: &tokens.Standing{TTL: 48 * time.Hour},
+	}
+	if _, err := bootstrap.Ensure(ctx, client, cfg); err != nil {
+		log.Fatal(err)
+	}
+	command, comeBack, err := bootstrap.Current(ctx, client, cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	line, err := command.Register()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(strings.Fields(line)[:4], time.Until(comeBack).Round(time.Hour))
+	// Output: [karmadactl register karmada.example:5443 --token] 24h0m0s
+}
