@@ -1,0 +1,142 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// requestTimeout is the API server's own limit for a request.
+const requestTimeout = time.Minute
+
+// connection holds the flags that say which server to use.
+type connection struct {
+	kubeconfig, context string
+	check               bootstrap.ServerCheck
+}
+
+func connectionFlags(cmd *cobra.Command) *connection {
+	c := &connection{}
+	cmd.Flags().StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default $KUBECONFIG, ~/.kube/config, or the pod's service account)")
+	cmd.Flags().StringVar(&c.context, "context", "", "kubeconfig context to use")
+	return c
+}
+
+// karmadaFlags is connectionFlags for a command that would do harm on a host cluster.
+func karmadaFlags(cmd *cobra.Command) *connection {
+	c := connectionFlags(cmd)
+	cmd.Flags().BoolVar(&c.check.AnyCluster, "any-cluster", false, "go on even if the server is not a Karmada control plane")
+	return c
+}
+
+// guarded puts the check that the server is Karmada before tasks.
+func (c *connection) guarded(tasks ...workflow.Task) []workflow.Task {
+	return append([]workflow.Task{bootstrap.CheckServer(c.check)}, tasks...)
+}
+
+func (c *connection) config() (*rest.Config, error) {
+	config, err := c.load()
+	if err != nil {
+		return nil, wrongCall(fmt.Errorf("kubeconfig: %w", err))
+	}
+	// The server's own flow control answers with 429s, which client-go honours.
+	config.QPS = -1
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.UserAgent = "karmada-bootstrap/" + currentVersion()
+	config.Timeout = requestTimeout
+	return config, nil
+}
+
+func (c *connection) load() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.kubeconfig
+	merged, err := kubeconfig.Load(rules.GetLoadingPrecedence(), c.kubeconfig != "")
+	if err != nil {
+		return nil, err
+	}
+	if len(merged.Clusters) == 0 && c.kubeconfig == "" && c.context == "" {
+		config, err := rest.InClusterConfig()
+		if errors.Is(err, rest.ErrNotInCluster) {
+			return nil, fmt.Errorf("none found in %s: pass --kubeconfig", cmp.Or(os.Getenv(clientcmd.RecommendedConfigPathEnvVar), "~/.kube/config"))
+		}
+		return config, err
+	}
+	if c.context == "" && merged.CurrentContext == "" && len(merged.Contexts) == 1 {
+		for name := range merged.Contexts {
+			merged.CurrentContext = name
+		}
+	}
+	if _, err := kubeconfig.Cluster(merged, c.context); err != nil {
+		return nil, err
+	}
+	return clientcmd.NewNonInteractiveClientConfig(*merged, c.context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+}
+
+func (c *connection) client() (kubernetes.Interface, error) {
+	config, err := c.config()
+	if err != nil {
+		return nil, err
+	}
+	return newClient(config)
+}
+
+func newClient(config *rest.Config) (kubernetes.Interface, error) {
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, wrongCall(fmt.Errorf("kubeconfig: %w", err))
+	}
+	return client, nil
+}
+
+// address holds the flags that say what to publish in cluster-info.
+type address struct{ endpoint, caFile string }
+
+func addressFlags(cmd *cobra.Command, endpointDefault, caDefault string) *address {
+	a := &address{}
+	cmd.Flags().StringVar(&a.endpoint, "endpoint", "", "`URL` at which members reach the API server"+endpointDefault)
+	cmd.Flags().StringVar(&a.caFile, "ca-file", "", "PEM `file` of the CAs that members are to trust"+caDefault)
+	return a
+}
+
+// overrideFlags is addressFlags for a command that has a kubeconfig to fall back on.
+func overrideFlags(cmd *cobra.Command) *address {
+	return addressFlags(cmd, " (default the published one, else the kubeconfig's)", " (default the kubeconfig's)")
+}
+
+// info takes from config what the flags leave open.
+func (a *address) info(config *rest.Config) (clusterinfo.Info, error) {
+	source := rest.Config{Host: cmp.Or(a.endpoint, config.Host), TLSClientConfig: config.TLSClientConfig}
+	if a.caFile != "" {
+		source.TLSClientConfig = rest.TLSClientConfig{CAFile: a.caFile}
+	}
+	info, err := clusterinfo.FromRESTConfig(&source)
+	return info, wrongCall(err)
+}
+
+// connect returns a client, and what to publish.
+func (a *address) connect(c *connection) (kubernetes.Interface, clusterinfo.Info, error) {
+	config, err := c.config()
+	if err != nil {
+		return nil, clusterinfo.Info{}, err
+	}
+	info, err := a.info(config)
+	if err != nil {
+		return nil, clusterinfo.Info{}, err
+	}
+	client, err := newClient(config)
+	return client, info, err
+}

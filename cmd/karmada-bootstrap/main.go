@@ -1,0 +1,98 @@
+// Command karmada-bootstrap prepares a Karmada control plane for pull-mode
+// members, joins them, and says why a registration would fail.
+//
+// It exits with 0 on success, 1 on a failure or a failing check, and 2 on a wrong call.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+const (
+	exitFailure   = 1
+	exitWrongCall = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal lets a command clean up. A second ends it.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := group("karmada-bootstrap", "Prepare a Karmada control plane for pull-mode members",
+		initCommand(), renderCommand(), removeCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
+		versionCommand())
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	// Any error before this hook is cobra's, about flags or arguments.
+	parsed := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		parsed = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "error:", hideTokens(err.Error()))
+	if !parsed || errors.As(err, new(wrongCallError)) || errors.Is(err, workflow.ErrInvalid) {
+		fmt.Fprintf(stderr, "See `%s --help`.\n", cmd.CommandPath())
+		return exitWrongCall
+	}
+	return exitFailure
+}
+
+// group returns a command that only holds others. Left to itself, cobra exits
+// with 0 when the subcommand is missing or mistyped.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
+				return wrongCall(errors.New("name a command"))
+			}
+			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+				return wrongCall(fmt.Errorf("unknown command %q; did you mean %q?", args[0], similar[0]))
+			}
+			return wrongCall(fmt.Errorf("unknown command %q", args[0]))
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// wrongCallError is bad input, found before anything was sent.
+type wrongCallError struct{ error }
+
+func (e wrongCallError) Unwrap() error { return e.error }
+
+func wrongCall(err error) error {
+	if err == nil {
+		return nil
+	}
+	return wrongCallError{err}
+}
+
+var tokenShape = regexp.MustCompile(`\b([a-z0-9]{6})\.[a-z0-9]{16}\b`)
+
+// hideTokens covers a token typed in the wrong place, which cobra and others would quote.
+func hideTokens(text string) string { return tokenShape.ReplaceAllString(text, "$1.****************") }

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+// format is the value of -o.
+type format string
+
+const (
+	textFormat format = "text"
+	jsonFormat format = "json"
+)
+
+func formatFlag(cmd *cobra.Command) *format {
+	f := textFormat
+	cmd.Flags().VarP(&f, "output", "o", "output format: text or json")
+	return &f
+}
+
+func (f *format) String() string { return string(*f) }
+func (*format) Type() string     { return "format" }
+
+func (f *format) Set(value string) error {
+	if *f = format(value); *f != textFormat && *f != jsonFormat {
+		return errors.New("want text or json")
+	}
+	return nil
+}
+
+func printJSON[T any](w io.Writer, value T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// printList prints items as a JSON array, or as a table with one row each.
+func printList[T any](w io.Writer, f format, items []T, header []string, row func(T) []string) error {
+	if f == jsonFormat {
+		return printJSON(w, items)
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, strings.Join(header, "\t"))
+	for _, item := range items {
+		cells := row(item)
+		for i, cell := range cells {
+			cells[i] = printable(cell)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+// printable keeps text from the server from breaking a table or steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
