@@ -1,0 +1,21 @@
+// Package karmadabootstrap is the root of a library of composable tasks that
+// take a bare Karmada control plane to one that accepts pull-mode members. It has
+// no code of its own; most installers need only the bootstrap package:
+//
+//	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "karmada.example:5443", CA: caPEM}}
+//	report, err := bootstrap.Ensure(ctx, client, cfg)
+//
+// The core is five packages, which import none of the others:
+//
+//   - bootstrap: the recipe, and the register command
+//   - clusterinfo, rbac and tokens: one subject each, as tasks of their own
+//   - workflow: tasks, reports and the engine that writes
+//
+// The rest are built on those:
+//
+//   - join: the member's side, from a token to the agent's kubeconfig
+//   - invite: tokens that admit one cluster once, and their approver
+//   - doctor: why a registration would fail
+//   - manifests: an installer's own YAML as a task
+//   - ocm: the same job for an Open Cluster Management hub
+package karmadabootstrap

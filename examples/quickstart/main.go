@@ -1,0 +1,88 @@
+// Command quickstart prepares a control plane twice, to show that the second run
+// writes nothing, and prints the command with which a member registers.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/clientcmd"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func main() {
+	kubeconfig := flag.String("kubeconfig", "", "kubeconfig of a Karmada API server (default: an in-memory clientset)")
+	flag.Parse()
+	if err := run(context.Background(), *kubeconfig, os.Stdout); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, kubeconfig string, out io.Writer) error {
+	client, info, err := connect(kubeconfig)
+	if err != nil {
+		return err
+	}
+	token, err := tokens.Generate()
+	if err != nil {
+		return err
+	}
+	tasks := bootstrap.Tasks(bootstrap.Config{Info: info, KeepEndpoint: true, Tokens: []tokens.Spec{{Token: token}}})
+	if kubeconfig == "" {
+		fmt.Fprint(out, "Running on an in-memory clientset; pass --kubeconfig for a real control plane.\n\n")
+	} else {
+		// Only a real server can be the wrong one, or sign anything.
+		tasks = slices.Concat([]workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{})}, tasks, bootstrap.WaitReady(token, time.Minute))
+	}
+
+	report, err := workflow.Run(ctx, client, tasks)
+	fmt.Fprint(out, report)
+	if err != nil {
+		return err
+	}
+	if report, err = workflow.Run(ctx, client, tasks); err != nil {
+		return err
+	}
+	fmt.Fprintln(out, "\nThe second run changed something:", report.Changed())
+
+	command, err := bootstrap.CommandFor(ctx, client, token)
+	if err != nil {
+		return err
+	}
+	line, err := command.Register()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "\nA member would run:\n  %s\n", line)
+	return nil
+}
+
+func connect(kubeconfig string) (kubernetes.Interface, clusterinfo.Info, error) {
+	if kubeconfig == "" {
+		ca, _, err := certutil.GenerateSelfSignedCertKey("karmada.example", nil, nil)
+		return fake.NewClientset(), clusterinfo.Info{Server: "https://karmada.example:5443", CA: ca}, err
+	}
+	info, err := clusterinfo.FromKubeconfigFile(kubeconfig, "")
+	if err != nil {
+		return nil, info, err
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, info, err
+	}
+	client, err := kubernetes.NewForConfig(config)
+	return client, info, err
+}
