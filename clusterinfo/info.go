@@ -6,10 +6,7 @@
 package clusterinfo
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"slices"
 )
 
 // Info is what a member needs to reach the control plane and to trust it.
@@ -30,21 +27,4 @@ func (i Info) Normalize() (Info, error) {
 		return Info{}, err
 	}
 	return Info{Server: server, CA: encodeCA(certs)}, nil
-}
-
-// Pins returns the pin of each public key in CA, for
-// --discovery-token-ca-cert-hash. A member needs one of them to match.
-func (i Info) Pins() ([]string, error) {
-	certs, err := parseCA(i.CA)
-	if err != nil {
-		return nil, err
-	}
-	var pins []string
-	for _, cert := range certs {
-		sum := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
-		if pin := "sha256:" + hex.EncodeToString(sum[:]); !slices.Contains(pins, pin) {
-			pins = append(pins, pin)
-		}
-	}
-	return pins, nil
 }

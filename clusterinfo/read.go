@@ -23,14 +23,15 @@ var ErrCredentials = errors.New("it holds credentials")
 
 // Read returns what is published. Its error satisfies apierrors.IsNotFound if nothing is.
 func Read(ctx context.Context, client kubernetes.Interface) (Info, error) {
-	configMap, err := get(ctx, client)
+	configMap, err := Get(ctx, client)
 	if err != nil {
 		return Info{}, err
 	}
 	return FromConfigMap(configMap)
 }
 
-func get(ctx context.Context, client kubernetes.Interface) (configMap *corev1.ConfigMap, err error) {
+// Get returns the ConfigMap itself, for [FromConfigMap] and [VerifySignature].
+func Get(ctx context.Context, client kubernetes.Interface) (configMap *corev1.ConfigMap, err error) {
 	err = workflow.Do(ctx, "get", ref, func() (err error) {
 		configMap, err = client.CoreV1().ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		return err

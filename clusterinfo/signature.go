@@ -49,7 +49,7 @@ func WaitForSignature(token tokens.Token, timeout time.Duration) workflow.Task {
 			return nil
 		}
 		return poll.Until(ctx, timeout, func(ctx context.Context) error {
-			configMap, err := get(ctx, step.Client)
+			configMap, err := Get(ctx, step.Client)
 			if apierrors.IsNotFound(err) {
 				return err
 			}

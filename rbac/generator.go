@@ -94,11 +94,12 @@ func (o GeneratorOptions) apply(ctx context.Context, step *workflow.Step) error 
 	if err != nil && (!exists || o.Mode == "") {
 		return err
 	}
-	o.Mode = cmp.Or(o.Mode, recorded.Mode)
+	named := o.Mode
+	o.Mode = cmp.Or(named, recorded.Mode)
 	o.ClusterNamespace = cmp.Or(o.ClusterNamespace, recorded.ClusterNamespace)
 	narrowToWide := []Mode{None, Confined, Wildcard}
 	if slices.Index(narrowToWide, o.Mode) > max(0, slices.Index(narrowToWide, recorded.Mode)) {
-		step.Warnf("the generator is widened to %s: generator certificates that are already issued gain these rights, and cannot be revoked", o.Mode)
+		warnOfWidening(step, o.Mode)
 	}
 
 	t := transition{o, recorded.Mode, step}
@@ -121,7 +122,18 @@ func (o GeneratorOptions) apply(ctx context.Context, step *workflow.Step) error 
 		}
 	}
 	_, err = step.Run(ctx, tasksOf(generatorRights(Wildcard)...))
+	if named == Wildcard && err != nil && guard().refused(err) {
+		// Someone deleted the record and left the policies.
+		if err = t.dismantle(ctx); err == nil {
+			warnOfWidening(step, Wildcard)
+			_, err = step.Run(ctx, tasksOf(generatorRights(Wildcard)...))
+		}
+	}
 	return err
+}
+
+func warnOfWidening(step *workflow.Step, to Mode) {
+	step.Warnf("the generator is widened to %s: generator certificates that are already issued gain these rights, and cannot be revoked", to)
 }
 
 func (o GeneratorOptions) remove(ctx context.Context, step *workflow.Step) error {

@@ -44,6 +44,15 @@ func TestADamagedRecordIsNeverTakenForWildcard(t *testing.T) {
 	tu.Equal(t, run(t, cp.Client, generator(rbac.None)).Changed(), true)
 }
 
+func TestADeletedRecordWidensNothingUntilAsked(t *testing.T) {
+	cp, _ := confined(t)
+	cp.Delete(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"))
+	_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{generator("")})
+	tu.Fails(t, err, "init --generator wildcard")
+	tu.Contains(t, run(t, cp.Client, generator(rbac.Wildcard)).String(), "is widened")
+	tu.Equal(t, holding(t, cp), rbac.Wildcard)
+}
+
 // holding returns what the generator can do at this moment: nothing, an agent's objects, or anything.
 func holding(t *testing.T, cp *tu.ControlPlane) rbac.Mode {
 	ctx, api := t.Context(), cp.Client.RbacV1()

@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -74,16 +73,6 @@ func readInventory(ctx context.Context, client kubernetes.Interface) (inventory,
 	return inv, g.Wait()
 }
 
-func collect[L interface {
-	metav1.ListInterface
-	runtime.Object
-}](ctx context.Context, inv inventory, kind string, list func(context.Context, metav1.ListOptions) (L, error)) error {
-	return workflow.Do(ctx, "list", rbacRef(kind, "", ""), func() error {
-		return pages.Each(ctx, list, metav1.ListOptions{}, func(page L) bool {
-			return meta.EachListItem(page, func(item runtime.Object) error {
-				inv.add(item)
-				return nil
-			}) == nil
-		})
-	})
+func collect[L pages.List](ctx context.Context, inv inventory, kind string, list func(context.Context, metav1.ListOptions) (L, error)) error {
+	return workflow.Do(ctx, "list", rbacRef(kind, "", ""), func() error { return pages.EachItem(ctx, list, inv.add) })
 }

@@ -53,6 +53,10 @@ func newPolicy(name string, resources []admissionv1.NamedRuleWithOperations, whe
 
 func (p policy) probeName() string { return p.name + "-probe" }
 
+func (p policy) refused(err error) bool {
+	return strings.Contains(err.Error(), "ValidatingAdmissionPolicy '"+p.name+"'")
+}
+
 func policyObjects(policies []policy) []workflow.Object {
 	var objs []workflow.Object
 	for _, p := range policies {
@@ -79,7 +83,7 @@ func inForce(ctx context.Context, client kubernetes.Interface, policies []policy
 		case err == nil:
 		case strings.Contains(err.Error(), p.proof):
 			answering = append(answering, p)
-		case strings.Contains(err.Error(), "ValidatingAdmissionPolicy '"+p.name+"'"):
+		case p.refused(err):
 			// Another version of it.
 		case apierrors.IsAlreadyExists(err):
 			return nil, fmt.Errorf("cannot prove a policy in force: delete that reserved ClusterRole, or with a fake clientset set AssumeInForce: %w", err)

@@ -59,7 +59,7 @@ func Prune() workflow.Task {
 
 func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, now time.Time) error {
 	for _, secret := range secrets {
-		if !fromSecret(secret).Expired(now) || secret.DeletionTimestamp != nil {
+		if !FromSecret(secret).Expired(now) || secret.DeletionTimestamp != nil {
 			continue
 		}
 		ref, deleted := secretRef(secret.Name), true

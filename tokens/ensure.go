@@ -128,7 +128,7 @@ func (s Spec) rule(live, next *corev1.Secret) ([]string, error) {
 	const groupsKey, expiryKey = bootstrapapi.BootstrapTokenExtraGroupsKey, bootstrapapi.BootstrapTokenExpirationKey
 	now, keepExpiry := s.now(), false
 	if live != nil {
-		stored := fromSecret(live)
+		stored := FromSecret(live)
 		if stored.Token != s.Token && live.Labels[workflow.ManagedLabel] != "true" {
 			return nil, errIDTaken
 		}

@@ -50,7 +50,7 @@ func List(ctx context.Context, client kubernetes.Interface) ([]Stored, error) {
 	}
 	stored := make([]Stored, len(secrets))
 	for i, secret := range secrets {
-		stored[i] = fromSecret(secret)
+		stored[i] = FromSecret(secret)
 	}
 	return stored, nil
 }
@@ -66,7 +66,7 @@ func Get(ctx context.Context, client kubernetes.Interface, id string) (Stored, e
 	err = workflow.Do(ctx, "get", ref, func() error {
 		secret, err := client.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if err == nil {
-			stored = fromSecret(secret)
+			stored = FromSecret(secret)
 		}
 		return err
 	})
@@ -101,7 +101,8 @@ func listSecrets(ctx context.Context, client kubernetes.Interface) ([]*corev1.Se
 	return slices.SortedFunc(maps.Values(byName), func(a, b *corev1.Secret) int { return strings.Compare(a.Name, b.Name) }), nil
 }
 
-func fromSecret(secret *corev1.Secret) Stored {
+// FromSecret reads a token from its Secret, for callers who have that already.
+func FromSecret(secret *corev1.Secret) Stored {
 	value := func(key string) string { return string(secret.Data[key]) }
 	s := Stored{
 		ID:          strings.TrimPrefix(secret.Name, bootstrapapi.BootstrapTokenSecretPrefix),

@@ -31,8 +31,8 @@ type Standing struct {
 	Name string
 	// TTL is the life of each token: DefaultTTL if zero, and at least a minute.
 	TTL time.Duration
-	// Groups defaults to Group.
-	Groups []string
+	// Groups and Usages are as in Spec.
+	Groups, Usages []string
 	// Now defaults to time.Now.
 	Now func() time.Time
 }
@@ -45,7 +45,7 @@ func (s Standing) Task() workflow.Task {
 	if err := s.validate(); err != nil {
 		return workflow.Invalid(name, err)
 	}
-	s.Groups = slices.Clone(s.Groups)
+	s.Groups, s.Usages = slices.Clone(s.Groups), slices.Clone(s.Usages)
 	needs := ledgerPermissions(s.name())
 	for _, verb := range []string{"get", "list", "create", "delete"} {
 		needs = append(needs, secretPermission(verb))
@@ -79,7 +79,7 @@ func (s Standing) name() string { return cmp.Or(s.Name, "default") }
 
 func (s Standing) spec(token Token) Spec {
 	return Spec{
-		Token: token, TTL: s.TTL, Groups: s.Groups, Now: s.Now,
+		Token: token, TTL: s.TTL, Groups: s.Groups, Usages: s.Usages, Now: s.Now,
 		Description: "standing token " + s.name(), Labels: map[string]string{StandingLabel: s.name()},
 	}
 }
@@ -127,7 +127,7 @@ func (s Standing) reconcile(ctx context.Context, step *workflow.Step) error {
 		}
 		now, own := s.spec(Token{}).now(), s.own(all)
 		if i := indexOf(own, l.current()); i >= 0 {
-			if stored := fromSecret(own[i]); s.usable(stored) && now.Before(s.renewAt(stored)) {
+			if stored := FromSecret(own[i]); s.usable(stored) && now.Before(s.renewAt(stored)) {
 				if !minted[stored.ID] {
 					step.Record(workflow.Entry{Ref: secretRef(own[i].Name), Action: workflow.Unchanged})
 				}
@@ -183,7 +183,7 @@ func (s Standing) remove(ctx context.Context, step *workflow.Step) error {
 	}
 	objs := []workflow.Object{newLedger(s.name())}
 	for _, secret := range s.own(all) {
-		objs = append(objs, secretFor(fromSecret(secret).ID))
+		objs = append(objs, secretFor(FromSecret(secret).ID))
 	}
 	_, err = step.Remove(ctx, []workflow.Task{workflow.Objects("standing-token", objs...)})
 	return err

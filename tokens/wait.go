@@ -2,6 +2,7 @@ package tokens
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
+
+// ErrNotAccepted is what [WaitAccepted] wraps when it gives up.
+var ErrNotAccepted = errors.New("the server does not accept token")
 
 // WaitAccepted returns the task "wait-token-accepted", which waits until the
 // server authenticates the token. In a dry run it does nothing.
@@ -28,7 +32,7 @@ func WaitAccepted(token Token, timeout time.Duration) workflow.Task {
 				return err
 			})
 			if err == nil && !answer.Status.Authenticated {
-				return fmt.Errorf("the server does not accept token %s; check that kube-apiserver runs with --enable-bootstrap-token-auth", token.id)
+				return fmt.Errorf("%w %s; check that kube-apiserver runs with --enable-bootstrap-token-auth", ErrNotAccepted, token.id)
 			}
 			return poll.Stop(err)
 		})

@@ -3,12 +3,13 @@ package workflow
 import (
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 // maxShown is the longest value that a diff prints. A longer one is only said to differ.
@@ -50,11 +51,8 @@ func diffMap[V string | []byte](field string, live, next map[string]V, show func
 	return lines
 }
 
-// tokenShape finds a bootstrap token that someone pasted where it does not belong.
-var tokenShape = regexp.MustCompile(`[a-z0-9]{6}\.[a-z0-9]{16}`)
-
 func showShort(value string) string {
-	if len(value) > maxShown || strings.Contains(value, "\n") || tokenShape.MatchString(value) {
+	if len(value) > maxShown || strings.Contains(value, "\n") || redact.Tokens(value) != value {
 		return ""
 	}
 	return " " + strconv.Quote(value)

@@ -1,13 +1,15 @@
 package workflow
 
 import (
-	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 // Error is a request that failed. It unwraps to the cause, so
@@ -95,21 +97,11 @@ func taskError(task string, err error) error {
 	return reworded{prefix + strings.ReplaceAll(err.Error(), "\n", "\n"+prefix), err}
 }
 
-// hideSecret keeps a Secret's values out of an error. An admission webhook may
-// quote the object that it refuses.
 func hideSecret(err error, obj Object) error {
-	secret, ok := obj.(*corev1.Secret)
-	if !ok || err == nil {
-		return err
+	if secret, ok := obj.(*corev1.Secret); ok {
+		return redact.Error(err, maps.Values(secret.Data))
 	}
-	text := err.Error()
-	for _, value := range secret.Data {
-		// Shorter values are flags and ids, and would match innocent words.
-		if len(value) >= 8 {
-			text = strings.NewReplacer(string(value), "***", base64.StdEncoding.EncodeToString(value), "***").Replace(text)
-		}
-	}
-	return reworded{text, err}
+	return err
 }
 
 type reworded struct {

@@ -7,13 +7,13 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/validation/path"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
 )
 
 // stage orders the kinds within a task. A caller outside system:masters can
@@ -130,21 +130,16 @@ func newKind[T Object](gv schema.GroupVersion, resource string, isNamespaced boo
 	return typedKind{goType, k}
 }
 
-type objectList interface {
-	metav1.ListInterface
-	runtime.Object
-}
-
 // objectClient is a typed client with the type taken away.
 type objectClient struct {
 	get            func(ctx context.Context, name string) (Object, error)
-	list           func(context.Context, metav1.ListOptions) (objectList, error)
+	list           func(context.Context, metav1.ListOptions) (pages.List, error)
 	create, update func(context.Context, Object) error
 	// delete removes the object only if it is still the one that was read.
 	delete func(context.Context, Object) error
 }
 
-type typedClient[T Object, L objectList] interface {
+type typedClient[T Object, L pages.List] interface {
 	Get(context.Context, string, metav1.GetOptions) (T, error)
 	List(context.Context, metav1.ListOptions) (L, error)
 	Create(context.Context, T, metav1.CreateOptions) (T, error)
@@ -154,10 +149,10 @@ type typedClient[T Object, L objectList] interface {
 
 const fieldManager = "karmada-bootstrap"
 
-func adapt[T Object, L objectList](c typedClient[T, L]) objectClient {
+func adapt[T Object, L pages.List](c typedClient[T, L]) objectClient {
 	return objectClient{
 		get:  func(ctx context.Context, name string) (Object, error) { return c.Get(ctx, name, metav1.GetOptions{}) },
-		list: func(ctx context.Context, opts metav1.ListOptions) (objectList, error) { return c.List(ctx, opts) },
+		list: func(ctx context.Context, opts metav1.ListOptions) (pages.List, error) { return c.List(ctx, opts) },
 		create: func(ctx context.Context, obj Object) error {
 			_, err := c.Create(ctx, obj.(T), metav1.CreateOptions{FieldManager: fieldManager})
 			return hideSecret(err, obj)
@@ -172,14 +167,6 @@ func adapt[T Object, L objectList](c typedClient[T, L]) objectClient {
 			return hideSecret(c.Delete(ctx, obj.GetName(), metav1.DeleteOptions{Preconditions: preconditions}), obj)
 		},
 	}
-}
-
-func eachItem(list objectList, visit func(Object)) {
-	// The walk fails only for a type that is no list, or if the callback does.
-	_ = meta.EachListItem(list, func(item runtime.Object) error {
-		visit(item.(Object))
-		return nil
-	})
 }
 
 // kindOf returns nil for a kind that the engine does not know.

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
 )
@@ -66,7 +67,7 @@ func (s *Step) surveyKind(ctx context.Context, l listing, jobs []job) error {
 		pending[jobs[i].key()] = &jobs[i]
 	}
 	client := l.kind.client(s.Client, l.namespace)
-	fetch := func(ctx context.Context, opts metav1.ListOptions) (page objectList, err error) {
+	fetch := func(ctx context.Context, opts metav1.ListOptions) (page pages.List, err error) {
 		err = Do(ctx, "list", l.kind.ref(l.namespace, ""), func() (err error) {
 			page, err = client.list(ctx, opts)
 			return err
@@ -74,8 +75,9 @@ func (s *Step) surveyKind(ctx context.Context, l listing, jobs []job) error {
 		return page, err
 	}
 	read, complete := 0, false
-	err := pages.Each(ctx, fetch, metav1.ListOptions{}, func(page objectList) bool {
-		eachItem(page, func(live Object) {
+	err := pages.Each(ctx, fetch, metav1.ListOptions{}, func(page pages.List) bool {
+		pages.Items(page, func(item runtime.Object) {
+			live := item.(Object)
 			key := objectKey{l.kind, live.GetNamespace(), live.GetName()}
 			if j := pending[key]; j != nil {
 				delete(pending, key)

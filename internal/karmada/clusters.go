@@ -4,9 +4,7 @@ package karmada
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/restjson"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -42,7 +41,7 @@ type clusterList struct {
 // Clusters returns every Cluster by name.
 func Clusters(ctx context.Context, client kubernetes.Interface) (map[string]Cluster, error) {
 	fetch := func(ctx context.Context, opts metav1.ListOptions) (*clusterList, error) {
-		return getJSON[clusterList](ctx, client, func(r *rest.Request) {
+		return restjson.Get[clusterList](ctx, client, func(r *rest.Request) {
 			r.AbsPath(clustersPath).Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
 		})
 	}
@@ -55,7 +54,7 @@ func Clusters(ctx context.Context, client kubernetes.Interface) (map[string]Clus
 			return true
 		})
 	})
-	if apierrors.IsNotFound(err) || errors.Is(err, errFake) {
+	if apierrors.IsNotFound(err) || errors.Is(err, restjson.ErrFake) {
 		return nil, ErrNoClusterAPI
 	}
 	return clusters, err
@@ -65,10 +64,10 @@ func Clusters(ctx context.Context, client kubernetes.Interface) (map[string]Clus
 // API, none is.
 func ClusterExists(ctx context.Context, client kubernetes.Interface, name string) (bool, error) {
 	err := workflow.Do(ctx, "get", clusterRef(name), func() error {
-		_, err := getJSON[Cluster](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath, name) })
+		_, err := restjson.Get[Cluster](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath, name) })
 		return err
 	})
-	if apierrors.IsNotFound(err) || errors.Is(err, errFake) {
+	if apierrors.IsNotFound(err) || errors.Is(err, restjson.ErrFake) {
 		return false, nil
 	}
 	return err == nil, err
@@ -76,8 +75,8 @@ func ClusterExists(ctx context.Context, client kubernetes.Interface, name string
 
 // ProbeClusterAPI asks for one Cluster, once, and returns the server's own answer.
 func ProbeClusterAPI(ctx context.Context, client kubernetes.Interface) error {
-	_, err := getJSON[clusterList](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath).Param("limit", "1").MaxRetries(0) })
-	if apierrors.IsNotFound(err) || errors.Is(err, errFake) {
+	_, err := restjson.Get[clusterList](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath).Param("limit", "1").MaxRetries(0) })
+	if apierrors.IsNotFound(err) || errors.Is(err, restjson.ErrFake) {
 		return ErrNoClusterAPI
 	}
 	return err
@@ -85,26 +84,4 @@ func ProbeClusterAPI(ctx context.Context, client kubernetes.Interface) error {
 
 func clusterRef(name string) workflow.Ref {
 	return workflow.Ref{Group: ClusterGroup, Resource: "clusters", Kind: "Cluster", Name: name}
-}
-
-var errFake = errors.New("a fake clientset has no REST client")
-
-func getJSON[T any](ctx context.Context, client kubernetes.Interface, build func(*rest.Request)) (*T, error) {
-	restClient := client.Discovery().RESTClient()
-	if restClient == nil {
-		return nil, errFake
-	}
-	// The client may prefer protobuf, which only built-in kinds speak.
-	request := restClient.Get().SetHeader("Accept", "application/json")
-	build(request)
-	result := request.Do(ctx)
-	if err := result.Error(); err != nil {
-		return nil, err
-	}
-	body, _ := result.Raw()
-	var value T
-	if err := json.Unmarshal(body, &value); err != nil {
-		return nil, fmt.Errorf("the reply is not from a Kubernetes API server: %w", err)
-	}
-	return &value, nil
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/restjson"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -18,8 +19,8 @@ func Served(ctx context.Context, client kubernetes.Interface) (bool, error) {
 	var groups *metav1.APIGroupList
 	err := workflow.Do(ctx, "list", workflow.Ref{Resource: "/apis"}, func() (err error) {
 		// ServerGroups takes no context and two requests, so it is for fakes alone.
-		groups, err = getJSON[metav1.APIGroupList](ctx, client, func(r *rest.Request) { r.AbsPath("/apis") })
-		if errors.Is(err, errFake) {
+		groups, err = restjson.Get[metav1.APIGroupList](ctx, client, func(r *rest.Request) { r.AbsPath("/apis") })
+		if errors.Is(err, restjson.ErrFake) {
 			groups, err = client.Discovery().ServerGroups()
 		}
 		return err

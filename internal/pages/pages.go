@@ -6,7 +6,9 @@ import (
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 const (
@@ -35,4 +37,27 @@ func Each[L metav1.ListInterface](ctx context.Context, fetch func(context.Contex
 			return nil
 		}
 	}
+}
+
+// List is any list of API objects.
+type List interface {
+	metav1.ListInterface
+	runtime.Object
+}
+
+// EachItem is Each for every item of an unfiltered list.
+func EachItem[L List](ctx context.Context, fetch func(context.Context, metav1.ListOptions) (L, error), visit func(runtime.Object)) error {
+	return Each(ctx, fetch, metav1.ListOptions{}, func(page L) bool {
+		Items(page, visit)
+		return true
+	})
+}
+
+// Items visits the items of one page.
+func Items(page List, visit func(runtime.Object)) {
+	// The walk fails only for a type that is no list, or if the callback does.
+	_ = meta.EachListItem(page, func(item runtime.Object) error {
+		visit(item)
+		return nil
+	})
 }

@@ -65,12 +65,23 @@ func announceSkip(reason string) {
 	})
 }
 
-// Build compiles a main package of this module and returns the program's path.
+var (
+	buildDir string
+	built    = map[string]string{}
+)
+
+// Build compiles a main package of this module, once, and returns the program's
+// path. The calling package needs Main, which deletes it.
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), filepath.Base(pkg))
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", path, pkg).CombinedOutput(); err != nil {
-		t.Fatalf("go build %s: %v\n%s", pkg, err, out)
+	Slow(t)
+	if buildDir == "" {
+		buildDir = Must(os.MkdirTemp("", "programs-"))(t) //nolint:usetesting // It outlives the test.
 	}
-	return path
+	if built[pkg] == "" {
+		path := filepath.Join(buildDir, filepath.Base(pkg))
+		Run(t, "", "go", "build", "-o", path, pkg)
+		built[pkg] = path
+	}
+	return built[pkg]
 }

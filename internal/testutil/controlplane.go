@@ -3,9 +3,14 @@ package testutil
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,7 +58,7 @@ type ControlPlane struct {
 func Start(t testing.TB, opts Options) *ControlPlane {
 	t.Helper()
 	cp := &ControlPlane{opts: opts}
-	t.Cleanup(cp.stop)
+	t.Cleanup(cp.Stop)
 	cp.start(t)
 	return cp
 }
@@ -174,7 +179,8 @@ func (cp *ControlPlane) StartControllers(t testing.TB, controllers string) {
 // StopControllers kills kube-controller-manager.
 func (cp *ControlPlane) StopControllers() { cp.controllers.Stop() }
 
-func (cp *ControlPlane) stop() {
+// Stop ends all three programs and deletes their files.
+func (cp *ControlPlane) Stop() {
 	cp.controllers.Stop()
 	cp.apiServer.Stop()
 	cp.etcd.Stop()
@@ -184,3 +190,13 @@ func (cp *ControlPlane) stop() {
 }
 
 func (cp *ControlPlane) path(name string) string { return filepath.Join(cp.dir, name) }
+
+// EraseFromEtcd deletes a key behind the API server's back, for a state that it would never allow.
+func (cp *ControlPlane) EraseFromEtcd(t testing.TB, key string) {
+	t.Helper()
+	body := fmt.Sprintf(`{"key": %q}`, base64.StdEncoding.EncodeToString([]byte(key)))
+	response, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(t.Context(), http.MethodPost, cp.etcdURL+"/v3/kv/deleterange", strings.NewReader(body)))(t))
+	Check(t, err)
+	defer response.Body.Close()
+	Contains(t, string(Must(io.ReadAll(response.Body))(t)), `"deleted":"1"`)
+}

@@ -4,10 +4,15 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"io"
+	"log"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 
@@ -61,4 +66,15 @@ func issue(t testing.TB, ca *KeyPair, template *x509.Certificate) KeyPair {
 		Key:  Must(keyutil.MarshalPrivateKeyToPEM(key))(t),
 		cert: Must(x509.ParseCertificate(der))(t), key: key,
 	}
+}
+
+// ServeTLS serves on loopback with a certificate from ca until the end of the test, and returns the URL.
+func ServeTLS(t testing.TB, ca KeyPair, handler http.HandlerFunc) string {
+	pair := ca.Server(t)
+	server := httptest.NewUnstartedServer(handler)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{Must(tls.X509KeyPair(pair.Cert, pair.Key))(t)}}
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return server.URL
 }

@@ -17,12 +17,13 @@ import (
 
 var shared *ControlPlane
 
-// Main is the TestMain of a package that uses Shared.
+// Main is the TestMain of a package that uses Shared or Build.
 func Main(m *testing.M) {
 	code := m.Run()
 	if shared != nil {
-		shared.stop()
+		shared.Stop()
 	}
+	_ = os.RemoveAll(buildDir)
 	os.Exit(code)
 }
 
@@ -33,7 +34,7 @@ func Shared(t testing.TB) *ControlPlane {
 	Slow(t)
 	if shared == nil || shared.controllers == nil {
 		if shared != nil {
-			shared.stop()
+			shared.Stop()
 		}
 		shared = &ControlPlane{}
 		shared.start(t)
