@@ -1,0 +1,120 @@
+// Package agentcsr makes, recognises and follows the CSRs of Karmada's agents.
+package agentcsr
+
+import (
+	"cmp"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// Ref names a CSR.
+func Ref(name string) workflow.Ref {
+	return workflow.Ref{Group: certificatesv1.GroupName, Resource: "certificatesigningrequests", Kind: "CertificateSigningRequest", Name: name}
+}
+
+// New returns a CSR in the shape that `karmadactl register` sends, and its PEM key.
+func New(cluster string, validity time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	request, requestErr := certutil.MakeCSR(key, &pkix.Name{CommonName: rbac.AgentUser(cluster), Organization: []string{rbac.AgentGroup}}, nil, nil)
+	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
+	seconds := int32(validity / time.Second)
+	return &certificatesv1.CertificateSigningRequest{
+		// A name of our own, unlike generateName, makes the create safe to repeat.
+		ObjectMeta: metav1.ObjectMeta{Name: cluster + "-" + strings.ToLower(rand.Text()[:10]), Labels: map[string]string{"karmada.io/system": "true"}},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: request, SignerName: certificatesv1.KubeAPIServerClientSignerName, ExpirationSeconds: &seconds,
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},
+		},
+	}, keyPEM, errors.Join(requestErr, keyErr)
+}
+
+// Inspect returns the user that a CSR asks to be, and an error unless it has exactly Karmada's shape.
+func Inspect(csr *certificatesv1.CertificateSigningRequest) (user string, err error) {
+	block, _ := pem.Decode(csr.Spec.Request)
+	if block == nil {
+		return "", errors.New("its request is not PEM")
+	}
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return "", errors.New("its request does not parse")
+	}
+	usages := sets.New(csr.Spec.Usages...).Delete(certificatesv1.UsageKeyEncipherment)
+	switch user = request.Subject.CommonName; {
+	case !strings.HasPrefix(user, rbac.AgentUser("")):
+		err = fmt.Errorf("its common name does not start with %s", rbac.AgentUser(""))
+	case csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName:
+		err = fmt.Errorf("its signer is %s, not %s", csr.Spec.SignerName, certificatesv1.KubeAPIServerClientSignerName)
+	case !slices.Equal(request.Subject.Organization, []string{rbac.AgentGroup}) || len(request.Subject.Names) != 2:
+		err = fmt.Errorf("its subject is not exactly a common name and the organisation %s", rbac.AgentGroup)
+	case len(request.Extensions) > 0:
+		err = errors.New("it has subject alternative names or other extensions")
+	case !usages.Equal(sets.New(certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth)):
+		err = errors.New("its usages are not digital signature, client auth and, optionally, key encipherment")
+	}
+	return user, err
+}
+
+// The states of a CSR that has no certificate.
+var (
+	ErrPending  = errors.New("nobody has approved it")
+	ErrUnsigned = errors.New("it is approved, but nothing has signed it")
+	ErrRefused  = errors.New("refused")
+)
+
+// State returns nil for a CSR that has its certificate, and otherwise why it has none.
+func State(csr *certificatesv1.CertificateSigningRequest) error {
+	state := ErrPending
+	for _, c := range csr.Status.Conditions {
+		switch c.Type {
+		case certificatesv1.CertificateDenied, certificatesv1.CertificateFailed:
+			return fmt.Errorf("%w (%s, %s): %s", ErrRefused, c.Type, c.Reason, c.Message)
+		case certificatesv1.CertificateApproved:
+			state = ErrUnsigned
+		}
+	}
+	if len(csr.Status.Certificate) > 0 {
+		return nil
+	}
+	return state
+}
+
+// List returns the CSRs that keep accepts, oldest first.
+func List(ctx context.Context, client kubernetes.Interface, keep func(*certificatesv1.CertificateSigningRequest) bool) ([]*certificatesv1.CertificateSigningRequest, error) {
+	byName := map[string]*certificatesv1.CertificateSigningRequest{}
+	err := workflow.Do(ctx, "list", Ref(""), func() error {
+		return pages.EachItem(ctx, client.CertificatesV1().CertificateSigningRequests().List, func(item runtime.Object) {
+			if csr := item.(*certificatesv1.CertificateSigningRequest); keep(csr) {
+				byName[csr.Name] = csr
+			}
+		})
+	})
+	return slices.SortedFunc(maps.Values(byName), func(a, b *certificatesv1.CertificateSigningRequest) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+	}), err
+}

@@ -1,0 +1,205 @@
+package join_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/cluster-bootstrap/token/jws"
+	"sigs.k8s.io/yaml"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func TestMain(m *testing.M) { tu.Main(m) }
+
+// prepare makes cp ready for the member "member1", and returns what it is told.
+func prepare(t testing.TB, cp *tu.ControlPlane, agents ...string) join.Options {
+	token := tu.Must(tokens.Generate())(t)
+	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: cp.CA.Cert}, Generator: rbac.None, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
+	tu.Must(workflow.Run(t.Context(), cp.Client, append(bootstrap.Tasks(cfg),
+		rbac.WaitInForce(time.Minute, rbac.AnonymousRead(), rbac.PostCSRs(), rbac.AutoApprove(), rbac.CertificateRotation()),
+		tokens.WaitAccepted(token, time.Minute), clusterinfo.WaitForSignature(token, time.Minute))))(t)
+	return join.Options{Endpoint: cp.Server, Token: token, ClusterName: "member1", Pins: tu.Must(cfg.Info.Pins())(t)}
+}
+
+func TestJoin(t *testing.T) {
+	cp := tu.Shared(t)
+	cp.StartApprover(t)
+	opts := prepare(t, cp, "member1")
+	opts.Pins, opts.Validity = []string{"sha256:" + strings.Repeat("0", 64) + ", " + strings.ToUpper(opts.Pins[0])}, 48*time.Hour
+	creds := tu.Must(join.Run(t.Context(), opts))(t)
+	tu.Equal(t, fmt.Sprint(creds.Lacks, creds.MayRenew, creds.Unreviewed), "[] true")
+	tu.Equal(t, time.Until(creds.Expires).Round(time.Hour), 48*time.Hour)
+	tu.Equal(t, len(tu.Must(cp.Client.CertificatesV1().CertificateSigningRequests().List(t.Context(), metav1.ListOptions{}))(t).Items), 1)
+
+	content := tu.Must(creds.Kubeconfig())(t)
+	agent := tu.Must(clientcmd.RESTConfigFromKubeConfig(content))(t)
+	tu.Must(tu.Must(dynamic.NewForConfig(agent))(t).Resource(tu.Works).Namespace("karmada-es-member1").List(t.Context(), metav1.ListOptions{}))(t)
+
+	var values struct {
+		Agent struct{ Kubeconfig map[string]string }
+	}
+	tu.Check(t, yaml.Unmarshal(tu.Must(creds.HelmValues())(t), &values))
+	tu.Equal(t, values.Agent.Kubeconfig, map[string]string{"server": cp.Server, "caCrt": string(cp.CA.Cert), "crt": string(agent.CertData), "key": string(agent.KeyData)})
+
+	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{creds.SecretTask("default")}))(t)
+	tu.Equal(t, tu.Must(cp.Client.CoreV1().Secrets("default").Get(t.Context(), "karmada-kubeconfig", metav1.GetOptions{}))(t).Data["karmada-kubeconfig"], content)
+	tu.Omits(t, fmt.Sprintf("%v %+v %#v %s", creds, creds, creds, tu.Must(json.Marshal(creds))(t)), "PRIVATE")
+}
+
+func TestMissingRightsAreNamed(t *testing.T) {
+	cp := tu.Shared(t)
+	cp.StartApprover(t)
+	opts := prepare(t, cp)
+	tu.Must(workflow.Remove(t.Context(), cp.Client, []workflow.Task{rbac.CertificateRotation()}))(t)
+	creds := tu.Must(join.Run(t.Context(), opts))(t)
+	tu.Contains(t, strings.Join(creds.Lacks, "\n"), "create on secrets in karmada-cluster", "update on clusters/status.cluster.karmada.io named member1")
+	tu.Equal(t, creds.MayRenew, false)
+}
+
+func TestACSRThatGoesNowhere(t *testing.T) {
+	cp := tu.Shared(t)
+	opts := prepare(t, cp)
+	impatient := opts
+	impatient.Timeout = 3 * time.Second
+	_, err := join.Run(t.Context(), impatient)
+	tu.Fails(t, err, "nobody has approved it", "doctor")
+	tu.Equal(t, errors.Is(err, context.DeadlineExceeded), true)
+
+	cp.OnCSR(t, func(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) {
+		cp.Decide(ctx, csr, certificatesv1.CertificateDenied, "not today")
+	})
+	_, err = join.Run(t.Context(), opts)
+	tu.Fails(t, err, "Denied", "not today")
+	tu.Equal(t, errors.Is(err, context.DeadlineExceeded), false)
+}
+
+func TestWithTheCAAnonymousAccessMayBeOff(t *testing.T) {
+	cp := tu.Start(t, tu.Options{APIServerFlags: []string{"--anonymous-auth=false"}})
+	cp.StartApprover(t)
+	opts := prepare(t, cp, "member1")
+	_, err := join.Run(t.Context(), opts)
+	tu.Fails(t, err, "anonymous access off", "--ca-file")
+
+	opts.Pins, opts.CA = nil, cp.CA.Cert
+	tu.Must(join.Run(t.Context(), opts))(t)
+	opts.Token = tu.Must(tokens.Generate())(t)
+	_, err = join.Run(t.Context(), opts)
+	tu.Fails(t, err, "has expired, was deleted or is mistyped")
+}
+
+func TestTheTokenNeverReachesAnImpostor(t *testing.T) {
+	genuine, forged := tu.NewCA(t), tu.NewCA(t)
+	token := tu.Must(tokens.Generate())(t)
+	signed := func(secret, server string, ca ...[]byte) map[string]string {
+		content, _, _ := unstructured.NestedString(tu.BootstrapObjects(t, tu.AsChart, server, slices.Concat(ca...))[0].Object, "data", "kubeconfig")
+		return map[string]string{"kubeconfig": content, "jws-kubeconfig-" + token.ID(): tu.Must(jws.ComputeDetachedSignature(content, token.ID(), secret))(t)}
+	}
+	secret := token.Reveal()[7:]
+	for name, c := range map[string]struct {
+		servedBy tu.KeyPair
+		reads    []map[string]string
+		want     string
+	}{
+		"a wrong signature":          {genuine, []map[string]string{signed("0000000000000000", "https://a", genuine.Cert)}, "wrong signature"},
+		"a wrong pin":                {forged, []map[string]string{signed(secret, "https://a", forged.Cert)}, "no pin matches"},
+		"a copy of the real content": {forged, []map[string]string{signed(secret, "https://a", genuine.Cert)}, "unknown authority"},
+		"a forged CA in the bundle":  {forged, []map[string]string{signed(secret, "https://a", genuine.Cert, forged.Cert)}, "unknown authority"},
+		"reads that differ":          {genuine, []map[string]string{signed(secret, "https://a", genuine.Cert, forged.Cert), signed(secret, "https://a", genuine.Cert)}, "differs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var reads atomic.Int32
+			server := tu.ServeTLS(t, c.servedBy, func(w http.ResponseWriter, r *http.Request) {
+				if r.Header.Get("Authorization") != "" {
+					t.Error("the token was sent")
+				}
+				w.Header().Set("Content-Type", "application/json")
+				_ = json.NewEncoder(w).Encode(corev1.ConfigMap{Data: c.reads[int(reads.Add(1)-1)%len(c.reads)]})
+			})
+			_, err := join.Run(t.Context(), join.Options{Endpoint: server, Token: token, ClusterName: "a", Pins: tu.Must(clusterinfo.Info{CA: genuine.Cert}.Pins())(t)})
+			tu.Fails(t, err, "discovery: ", c.want)
+		})
+	}
+}
+
+func TestTheCSRIsWatchedAndABrokenWatchIsResumed(t *testing.T) {
+	cp := tu.Shared(t)
+	opts := prepare(t, cp, "member1")
+	target := tu.Must(url.Parse(cp.Server))(t)
+	var traffic tu.Traffic
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, FlushInterval: -1,
+		Transport: tu.Must(rest.TransportFor(traffic.Config(cp.Anonymous())))(t)}
+	var watches atomic.Int32
+	opts.Endpoint = tu.ServeTLS(t, cp.CA, func(w http.ResponseWriter, r *http.Request) {
+		if tu.Verb(r) == "watch" && watches.Add(1) == 1 {
+			w.Header().Set("Content-Type", "application/json")
+			return
+		}
+		if tu.Verb(r) == "watch" {
+			cp.StartApprover(t)
+		}
+		proxy.ServeHTTP(w, r)
+	})
+	creds := tu.Must(join.Run(t.Context(), opts))(t)
+	tu.Equal(t, creds.Server, opts.Endpoint)
+	tu.Equal(t, traffic.Take().Count("get"), 3)
+	// The proxy ends TLS, so the agent's certificate does not get through.
+	tu.Contains(t, creds.Unreviewed, "forbidden")
+}
+
+func TestBadOptions(t *testing.T) {
+	_, err := join.Run(t.Context(), join.Options{Endpoint: "http://a.example", ClusterName: "rbac-generator", Validity: time.Second})
+	tu.Fails(t, err, "not https", "token: missing", "pins: missing", "would be the generator", "validity")
+	tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
+	tu.Fails(t, join.Options{Pins: []string{"md5:00"}}.Validate(), "pin 1: malformed")
+}
+
+func TestWriteFile(t *testing.T) {
+	path := tu.File(t, "config", "old")
+	link := filepath.Join(filepath.Dir(path), "link")
+	tu.Check(t, errors.Join(os.Chmod(path, 0o644), os.Symlink(path, link)))
+	reader := tu.Must(os.Open(path))(t)
+	defer reader.Close()
+
+	tu.Check(t, join.WriteFile(link, []byte("new")))
+	tu.Equal(t, string(tu.Must(os.ReadFile(path))(t)), "new")
+	tu.Equal(t, string(tu.Must(io.ReadAll(reader))(t)), "old")
+	tu.Equal(t, tu.Must(os.Stat(path))(t).Mode(), 0o600)
+	tu.Fails(t, join.WriteFile(filepath.Dir(path), nil), "not a regular file")
+	tu.Equal(t, len(tu.Must(os.ReadDir(filepath.Dir(path)))(t)), 2)
+}
+
+func BenchmarkJoin(b *testing.B) {
+	cp := tu.Start(b, tu.Options{Durable: true})
+	cp.StartApprover(b)
+	opts := prepare(b, cp, "member1")
+	for b.Loop() {
+		tu.Must(join.Run(b.Context(), opts))(b)
+	}
+}
