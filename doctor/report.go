@@ -1,0 +1,102 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// Status is the outcome of a finding.
+type Status string
+
+// The statuses. Only Fail means that registration would not work.
+const (
+	OK      Status = "ok"
+	Warn    Status = "warn"
+	Fail    Status = "fail"
+	Unknown Status = "unknown" // the check could not be made; the cause says why
+)
+
+// Finding is one thing that a check saw.
+type Finding struct {
+	// Check is a stable name, such as "endpoint". A check can have several findings.
+	Check  string `json:"check"`
+	Status Status `json:"status"`
+	Cause  string `json:"cause"`
+	// Fix names the command or flag that cures it.
+	Fix string `json:"fix,omitempty"`
+
+	// unanswered marks an Unknown that asking again may clear up.
+	unanswered bool
+}
+
+// Report holds the findings of one pass, in a fixed order of checks.
+type Report struct {
+	Findings []Finding `json:"findings"`
+}
+
+// Count returns the number of findings with the status.
+func (r Report) Count(status Status) int {
+	n := 0
+	for _, f := range r.Findings {
+		if f.Status == status {
+			n++
+		}
+	}
+	return n
+}
+
+// Healthy reports whether no check failed.
+func (r Report) Healthy() bool { return r.Count(Fail) == 0 }
+
+// String returns the findings for a terminal, and their totals.
+func (r Report) String() string {
+	var b strings.Builder
+	for _, f := range r.Findings {
+		fmt.Fprintf(&b, "%-7s  %-12s  %s\n", f.Status, f.Check, f.Cause)
+		if f.Fix != "" {
+			fmt.Fprintf(&b, "%23sfix: %s\n", "", f.Fix)
+		}
+	}
+	fmt.Fprintf(&b, "\n%d fail, %d warn, %d unknown, %d ok\n", r.Count(Fail), r.Count(Warn), r.Count(Unknown), r.Count(OK))
+	return b.String()
+}
+
+// findings collects what one check sees.
+type findings []Finding
+
+// add takes the arguments of fmt.Sprintf. Causes quote the server, so they are made one plain line.
+func (f *findings) add(status Status, fix, format string, args ...any) {
+	words := strings.FieldsFunc(fmt.Sprintf(format, args...), func(r rune) bool { return r == ' ' || unicode.IsControl(r) })
+	*f = append(*f, Finding{Status: status, Cause: strings.Join(words, " "), Fix: fix})
+}
+
+// okIfNone records that all is well, unless something has been found.
+func (f *findings) okIfNone(format string, args ...any) {
+	if len(*f) == 0 {
+		f.add(OK, "", format, args...)
+	}
+}
+
+// skipped is the error of a check that has nothing to go on, for a reason that another check reports.
+type skipped string
+
+func (s skipped) Error() string { return string(s) }
+
+func (f *findings) couldNotCheck(err error) {
+
+	f.add(Unknown, "", "could not check: %v", err)
+	(*f)[len(*f)-1].unanswered = !isRefusal(err) && !errors.As(err, new(skipped))
+}
+
+// some joins the first few items, since a fleet can have thousands.
+func some(items []string, separator string) string {
+	const most = 5
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], separator), len(items)-most)
+	}
+	return strings.Join(items, separator)
+}
+
+const runInit = "karmada-bootstrap init"

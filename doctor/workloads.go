@@ -1,0 +1,76 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/podrefs"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// workloadsTimeout allows for a large namespace on a client with the default limiter.
+const workloadsTimeout = 2 * time.Minute
+
+// Workloads reports, on any cluster, the workloads in a namespace that run now
+// but could not restart, because a Secret, ConfigMap or ServiceAccount that they
+// need is gone. A missing pull secret is a warning, since the image may be
+// public or cached. The error is as for [Run].
+func Workloads(ctx context.Context, client kubernetes.Interface, namespace string) (Report, error) {
+	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
+		return Report{}, fmt.Errorf("%w: namespace %q: %s", workflow.ErrInvalid, namespace, problems[0])
+	}
+	run := func(ctx context.Context, f *findings) error { return checkWorkloads(ctx, f, client, namespace) }
+	return runChecks(ctx, workloadsTimeout, []check{{"workloads", run}}), ctx.Err()
+}
+
+func checkWorkloads(ctx context.Context, f *findings, client kubernetes.Interface, namespace string) error {
+	// A mistyped namespace lists as empty, which would pass for health.
+	if _, err := client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); err != nil && !apierrors.IsForbidden(err) {
+		f.add(Fail, "check the name, --kubeconfig and --context", "cannot read the namespace %s: %v", namespace, err)
+		return nil
+	}
+	workloads, err := podrefs.List(ctx, client, namespace)
+	if err != nil {
+		return err
+	}
+	answers := map[workflow.Ref]error{}
+	for _, use := range podrefs.Uses(slices.DeleteFunc(workloads, func(w podrefs.Workload) bool { return w.Idle })) {
+		ref := workflow.Ref{Resource: strings.ToLower(use.Kind) + "s", Kind: use.Kind, Namespace: namespace, Name: use.Name}
+		answer, asked := answers[ref]
+		if !asked {
+			answer = workflow.Do(ctx, "get", ref, func() error { return get(ctx, client, ref) })
+			answers[ref] = answer
+		}
+		const fix = "create it again, or take the reference out of the workload"
+		switch gone := apierrors.IsNotFound(answer); {
+		case gone && use.ForPull:
+			f.add(Warn, fix, "%s may not restart: %s is gone (%s)", use.Workload, ref, use.How)
+		case gone:
+			f.add(Fail, fix, "%s could not restart: %s is gone (%s)", use.Workload, ref, use.How)
+		case answer != nil && !asked:
+			f.couldNotCheck(answer)
+		}
+	}
+	f.okIfNone("every running workload in %s has what it needs to restart", namespace)
+	return nil
+}
+
+func get(ctx context.Context, client kubernetes.Interface, ref workflow.Ref) (err error) {
+	switch core := client.CoreV1(); ref.Kind {
+	case podrefs.Secret:
+		_, err = core.Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	case podrefs.ConfigMap:
+		_, err = core.ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	default:
+		_, err = core.ServiceAccounts(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	}
+	return err
+}

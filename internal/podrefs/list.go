@@ -1,0 +1,148 @@
+package podrefs
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// Workload is a pod, or an object that holds a pod template.
+type Workload struct {
+	Ref    workflow.Ref
+	UID    types.UID
+	Owners []types.UID
+	// Idle is true for one that runs nothing now but may again: scaled to zero, suspended, or a bare template.
+	Idle  bool
+	Needs []Need
+}
+
+// List returns the workloads in a namespace, owners before what they own. One
+// that will never start a container again is there with no needs.
+func List(ctx context.Context, client kubernetes.Interface, namespace string) ([]Workload, error) {
+	apps, batch, core := client.AppsV1(), client.BatchV1(), client.CoreV1()
+	l := lister{namespace: namespace, accounts: map[string]*corev1.ServiceAccount{}, seen: map[workflow.Ref]bool{}}
+	each(ctx, &l, "", "ServiceAccount", core.ServiceAccounts(namespace).List)
+	each(ctx, &l, appsv1.GroupName, "Deployment", apps.Deployments(namespace).List)
+	each(ctx, &l, appsv1.GroupName, "StatefulSet", apps.StatefulSets(namespace).List)
+	each(ctx, &l, appsv1.GroupName, "DaemonSet", apps.DaemonSets(namespace).List)
+	each(ctx, &l, batchv1.GroupName, "CronJob", batch.CronJobs(namespace).List)
+	each(ctx, &l, appsv1.GroupName, "ReplicaSet", apps.ReplicaSets(namespace).List)
+	each(ctx, &l, batchv1.GroupName, "Job", batch.Jobs(namespace).List)
+	each(ctx, &l, "", "ReplicationController", core.ReplicationControllers(namespace).List)
+	each(ctx, &l, "", "PodTemplate", core.PodTemplates(namespace).List)
+	each(ctx, &l, "", "Pod", core.Pods(namespace).List)
+	return l.found, l.err
+}
+
+type lister struct {
+	namespace string
+	accounts  map[string]*corev1.ServiceAccount
+	seen      map[workflow.Ref]bool
+	found     []Workload
+	err       error
+}
+
+func each[L pages.List](ctx context.Context, l *lister, group, kind string, list func(context.Context, metav1.ListOptions) (L, error)) {
+	if l.err != nil {
+		return
+	}
+	ref := workflow.Ref{Group: group, Resource: strings.ToLower(kind) + "s", Kind: kind, Namespace: l.namespace}
+	l.err = workflow.Do(ctx, "list", ref, func() error {
+		return pages.EachItem(ctx, list, func(item runtime.Object) { l.add(ref, item.(workflow.Object)) })
+	})
+}
+
+func (l *lister) add(ref workflow.Ref, obj workflow.Object) {
+	if ref.Name = obj.GetName(); l.seen[ref] {
+		return
+	}
+	l.seen[ref] = true
+	if account, ok := obj.(*corev1.ServiceAccount); ok {
+		l.accounts[ref.Name] = account
+		return
+	}
+	pod, idle := podOf(obj)
+	w := Workload{Ref: ref, UID: obj.GetUID(), Idle: idle}
+	for _, owner := range obj.GetOwnerReferences() {
+		w.Owners = append(w.Owners, owner.UID)
+	}
+	if pod != nil && obj.GetDeletionTimestamp() == nil {
+		w.Needs = needsOf(pod, l.accounts)
+	}
+	l.found = append(l.found, w)
+}
+
+// podOf returns nil for what has finished.
+func podOf(obj workflow.Object) (pod *corev1.PodSpec, idle bool) {
+	none := func(replicas *int32) bool { return replicas != nil && *replicas == 0 }
+	suspended := func(flag *bool) bool { return flag != nil && *flag }
+	switch o := obj.(type) {
+	case *appsv1.Deployment:
+		return &o.Spec.Template.Spec, none(o.Spec.Replicas)
+	case *appsv1.StatefulSet:
+		return &o.Spec.Template.Spec, none(o.Spec.Replicas)
+	case *appsv1.DaemonSet:
+		return &o.Spec.Template.Spec, false
+	case *batchv1.CronJob:
+		return &o.Spec.JobTemplate.Spec.Template.Spec, suspended(o.Spec.Suspend)
+	case *appsv1.ReplicaSet:
+		// An owned one at zero is a Deployment's history, which would pin every object that it ever used.
+		if idle := none(o.Spec.Replicas); !idle || len(o.OwnerReferences) == 0 {
+			return &o.Spec.Template.Spec, idle
+		}
+	case *batchv1.Job:
+		if !slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool {
+			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+		}) {
+			return &o.Spec.Template.Spec, suspended(o.Spec.Suspend)
+		}
+	case *corev1.ReplicationController:
+		if o.Spec.Template != nil {
+			return &o.Spec.Template.Spec, none(o.Spec.Replicas)
+		}
+	case *corev1.PodTemplate:
+		return &o.Template.Spec, true
+	case *corev1.Pod:
+		if o.Status.Phase != corev1.PodSucceeded && o.Status.Phase != corev1.PodFailed {
+			return &o.Spec, false
+		}
+	}
+	return nil, true
+}
+
+// Use is one workload's need.
+type Use struct {
+	Workload workflow.Ref
+	Need
+}
+
+// Uses returns the needs of the workloads, less those that only repeat an
+// owner's: a Deployment stands for its pods. The order must be List's.
+func Uses(workloads []Workload) []Use {
+	type held struct {
+		by         types.UID
+		kind, name string
+	}
+	known := map[held]bool{}
+	var uses []Use
+	for _, w := range workloads {
+		for _, need := range w.Needs {
+			if !slices.ContainsFunc(w.Owners, func(owner types.UID) bool { return known[held{owner, need.Kind, need.Name}] }) {
+				uses = append(uses, Use{w.Ref, need})
+			}
+			known[held{w.UID, need.Kind, need.Name}] = true
+		}
+	}
+	return uses
+}
