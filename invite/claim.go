@@ -1,0 +1,143 @@
+package invite
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+const (
+	// spentAnnotation names the one CSR that gets the agent's certificate.
+	spentAnnotation = "karmada-bootstrap/spent-on"
+	// generatorAnnotation names, with commas between, the CSRs that get the generator's.
+	generatorAnnotation = "karmada-bootstrap/generator-csrs"
+
+	// maxGeneratorCSRs lets a person retry `karmadactl register` twice.
+	maxGeneratorCSRs = 3
+)
+
+// denial is a reason to deny a CSR, as opposed to a failure to judge it.
+type denial string
+
+func (d denial) Error() string { return string(d) }
+
+const notLive denial = "the invitation has expired or was cancelled"
+
+// claim writes the CSR into its invitation, with an update that fails if anyone
+// else has written meanwhile, and returns what it may be approved as. The same CSR
+// can claim again, so an approver that crashed before approving loses nothing.
+func (p pass) claim(ctx context.Context, request *csr) (message string, err error) {
+	user, err := agentcsr.Inspect(request)
+	if err != nil {
+		return "", denial("not a Karmada agent's CSR: " + err.Error())
+	}
+	name := bootstraputil.BootstrapTokenSecretName(strings.TrimPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix))
+	secrets := p.Client.CoreV1().Secrets(metav1.NamespaceSystem)
+	// The UID ties a claim to the key in this CSR; names can be used again.
+	id := request.Name + "/" + string(request.UID)
+
+	err = workflow.Do(ctx, "update", workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: metav1.NamespaceSystem, Name: name}, func() error {
+		secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return notLive
+		}
+		if err != nil {
+			return err
+		}
+		secret = cmp.Or(p.pretended[name], secret)
+		cluster := secret.Labels[Label]
+		if stored := tokens.FromSecret(secret); !stored.Live(time.Now()) || rbac.ValidateClusterName(cluster) != nil {
+			return notLive
+		}
+
+		key, value := spentAnnotation, id
+		switch user {
+		case rbac.AgentUser(cluster):
+			message, err = "the agent of "+cluster, p.mayBeAgent(ctx, secret, id)
+		case rbac.GeneratorUser:
+			key, message = generatorAnnotation, "the confined generator, for "+cluster
+			value, err = p.mayBeGenerator(ctx, secret, string(request.UID))
+		default:
+			err = denial("the invitation is for the cluster " + cluster)
+		}
+		if err != nil || secret.Annotations[key] == value {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, key, value)
+		if p.DryRun {
+			p.pretended[name] = secret
+			return nil
+		}
+		if _, err = secrets.Update(ctx, secret, metav1.UpdateOptions{}); apierrors.IsNotFound(err) {
+			return notLive
+		}
+		return err
+	})
+	return message, err
+}
+
+const spent denial = "the invitation has been used"
+
+func (p pass) mayBeAgent(ctx context.Context, invitation *corev1.Secret, id string) error {
+	switch invitation.Annotations[spentAnnotation] {
+	case id:
+		return nil
+	case "":
+	default:
+		return spent
+	}
+	if invitation.Labels[rejoinLabel] == "true" {
+		return nil
+	}
+	taken, err := karmada.ClusterExists(ctx, p.Client, invitation.Labels[Label])
+	if taken {
+		return denial("another cluster has taken the name since the invitation was made")
+	}
+	return err
+}
+
+// mayBeGenerator returns the list of the generator's CSRs with this one in it.
+func (p pass) mayBeGenerator(ctx context.Context, invitation *corev1.Secret, uid string) (string, error) {
+	claims := strings.FieldsFunc(invitation.Annotations[generatorAnnotation], func(r rune) bool { return r == ',' })
+	if !slices.Contains(claims, uid) {
+		claims = append(claims, uid)
+	}
+	const useJoin = "; use `karmada-bootstrap join`"
+	switch {
+	case invitation.Annotations[spentAnnotation] != "":
+		return "", spent
+	case invitation.Labels[rejoinLabel] == "true":
+		return "", denial("an invitation to rejoin gives no generator certificate" + useJoin)
+	case len(claims) > maxGeneratorCSRs:
+		return "", denial("the invitation has had all its generator certificates" + useJoin)
+	}
+
+	recorded, err := rbac.RecordedGenerator(ctx, p.Client)
+	if err != nil {
+		return "", err
+	}
+	if recorded.Mode != rbac.Confined {
+		return "", denial("the generator is not confined" + useJoin)
+	}
+	problems, err := rbac.AuditGenerator(ctx, p.Client, recorded)
+	if len(problems) > 0 {
+		// Every token can read the denial, so the details go to the admin alone.
+		p.Warnf("the generator is not held to its mode: %s", strings.Join(problems, "; "))
+		return "", denial("the generator's confinement is not intact, and the control plane's admin should run `karmada-bootstrap doctor`")
+	}
+	return strings.Join(claims, ","), err
+}
