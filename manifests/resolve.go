@@ -1,0 +1,187 @@
+package manifests
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// Resolve returns copies of the manifests, each in its namespace and with its
+// Ref, in the order in which they are applied. Its error has every problem.
+//
+// It asks the server which kinds are namespaced. With a nil client it knows
+// Kubernetes's own kinds and those whose CRDs are among the manifests, and takes
+// any other to be namespaced if the object names a namespace.
+func Resolve(ctx context.Context, client kubernetes.Interface, manifests []Manifest, opts Options) ([]Manifest, error) {
+	if client != nil {
+		return resolve(manifests, opts, serverScopes(ctx, client), unknownToServer)
+	}
+	return resolve(manifests, opts, noServer, unknownOffline)
+}
+
+// An onUnknown places an object of an unknown kind, or refuses it. With a zero scope and no error it is left out.
+type onUnknown func(Manifest, Options) (scope, error)
+
+func noServer(gvk schema.GroupVersionKind) (scope, error) { return offlineScope(gvk), nil }
+
+func leaveOut(Manifest, Options) (scope, error) { return scope{}, nil }
+
+func unknownOffline(m Manifest, _ Options) (scope, error) {
+	if m.Object.GetNamespace() == "" {
+		return scope{}, fmt.Errorf("cannot tell without a server whether a %s is namespaced; pass --kubeconfig, or add its CRD", m.Object.GetKind())
+	}
+	return scope{guessResource(m.Object.GroupVersionKind()), true}, nil
+}
+
+func unknownToServer(m Manifest, opts Options) (scope, error) {
+	gvk := m.Object.GroupVersionKind()
+	ref := workflow.Ref{Group: gvk.Group, Resource: guessResource(gvk), Kind: gvk.Kind, Namespace: cmp.Or(m.Object.GetNamespace(), opts.Namespace), Name: m.Object.GetName()}
+	return scope{}, &workflow.Error{Verb: "patch", Ref: ref, Err: fmt.Errorf(
+		"unknown kind: the server has no %s in %s; check the spelling, or install its CRD first", gvk.Kind, gvk.GroupVersion())}
+}
+
+func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersionKind) (scope, error), unknown onUnknown) ([]Manifest, error) {
+	manifests, err := collect(copyAll(manifests), func(m Manifest) ([]Manifest, error) { return []Manifest{m}, m.check() })
+	if err := errors.Join(opts.check(), err); err != nil {
+		return nil, err
+	}
+	var (
+		placed   []Manifest
+		problems []error
+	)
+	defined, seen := crdScopes(manifests), map[workflow.Ref]Manifest{}
+	for _, m := range manifests {
+		gvk := m.Object.GroupVersionKind()
+		s, isDefined := defined[gvk.GroupKind()]
+		if !isDefined {
+			if s, err = lookUp(gvk); err != nil {
+				return nil, err
+			}
+		}
+		if err = nil; s.resource == "" {
+			if s, err = unknown(m, opts); err == nil && s.resource == "" {
+				continue
+			}
+		}
+		if err == nil {
+			err = m.place(s, opts)
+		}
+		switch first, repeated := seen[m.Ref]; {
+		case err != nil:
+			problems = append(problems, fmt.Errorf("%s: %w", m.Source, err))
+		case !repeated:
+			seen[m.Ref], placed = m, append(placed, m)
+		case !equality.Semantic.DeepEqual(first.Object, m.Object):
+			problems = append(problems, fmt.Errorf("%s: %s is also in %s, with different content", m.Source, m.Ref, first.Source))
+		}
+	}
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	slices.SortStableFunc(placed, func(a, b Manifest) int { return int(stageOf(a) - stageOf(b)) })
+	return placed, nil
+}
+
+func (o Options) check() error {
+	if o.Namespace == "" && o.MoveAll {
+		return errors.New("install namespace: missing, and everything is to be moved there")
+	}
+	return checkNamespace("install namespace", o.Namespace)
+}
+
+func checkNamespace(field, namespace string) error {
+	if problems := validation.IsDNS1123Label(namespace); namespace != "" && len(problems) > 0 {
+		return fmt.Errorf("%s %q: %s", field, namespace, problems[0])
+	}
+	return nil
+}
+
+// choose is the one rule for namespaces.
+func (o Options) choose(own string) string {
+	if o.MoveAll {
+		return o.Namespace
+	}
+	return cmp.Or(own, o.Namespace)
+}
+
+func (m *Manifest) place(s scope, opts Options) error {
+	obj, namespace := m.Object, ""
+	if s.namespaced {
+		if namespace = opts.choose(obj.GetNamespace()); namespace == "" {
+			return fmt.Errorf("%s %q has no namespace; give it one, or give an install namespace with -n", obj.GetKind(), obj.GetName())
+		}
+	}
+	obj.SetNamespace(namespace)
+	m.Ref = workflow.Ref{Group: obj.GroupVersionKind().Group, Resource: s.resource, Kind: obj.GetKind(), Namespace: namespace, Name: obj.GetName()}
+	// What `kubectl get -o yaml` adds belongs to another object, and apply refuses some of it.
+	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"} {
+		unstructured.RemoveNestedField(obj.Object, "metadata", field)
+	}
+	delete(obj.Object, "status")
+	if problems := rest.IsValidPathSegmentName(m.Ref.Name); len(problems) > 0 {
+		return fmt.Errorf("metadata.name %q: %s", m.Ref.Name, problems[0])
+	}
+	return cmp.Or(checkNamespace("metadata.namespace", namespace), m.placeSubjects(opts))
+}
+
+func (m *Manifest) placeSubjects(opts Options) error {
+	if m.Ref.Group != rbacv1.GroupName {
+		return nil
+	}
+	// any is how Unstructured holds them.
+	subjects, _ := m.Object.Object["subjects"].([]any)
+	for _, item := range subjects {
+		subject, _ := item.(map[string]any)
+		if subject["kind"] != rbacv1.ServiceAccountKind {
+			continue
+		}
+		// In a RoleBinding, a subject with no namespace has the binding's.
+		own, _ := subject["namespace"].(string)
+		if subject["namespace"] = opts.choose(cmp.Or(own, m.Ref.Namespace)); subject["namespace"] == "" {
+			return fmt.Errorf("%s names the ServiceAccount %q with no namespace; give it one, or give an install namespace with -n", m.Ref, subject["name"])
+		}
+	}
+	return nil
+}
+
+type stage int
+
+const (
+	namespaceStage stage = iota
+	crdStage
+	// supportStage is for what pods and bindings refer to.
+	supportStage
+	bindingStage
+	otherStage
+)
+
+func stageOf(m Manifest) stage {
+	switch m.Ref.Group + "/" + m.Ref.Resource {
+	case "/namespaces":
+		return namespaceStage
+	case crdKind.Group + "/customresourcedefinitions":
+		return crdStage
+	case "/serviceaccounts", "/configmaps", "/secrets", rbacv1.GroupName + "/roles", rbacv1.GroupName + "/clusterroles":
+		// The token controller deletes a token whose account is not there yet.
+		if m.Object.Object["type"] == string(corev1.SecretTypeServiceAccountToken) {
+			return bindingStage
+		}
+		return supportStage
+	case rbacv1.GroupName + "/rolebindings", rbacv1.GroupName + "/clusterrolebindings":
+		return bindingStage
+	}
+	return otherStage
+}
