@@ -1,0 +1,79 @@
+package ocm
+
+import (
+	"context"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
+	"github.com/karmadabootstrap/karmada-bootstrap/manifests"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// WorkAgentRights returns the task "work-agent-rights", to run on a managed
+// cluster. It declares a ClusterRole of this name, which OCM aggregates into the
+// work agent's, with what applying and removing the manifests takes: create on
+// their resources, and get, update, patch and delete on their names. Roles add
+// escalate, and bindings add bind.
+//
+// Aggregation is cluster-wide, so the rights hold in every namespace.
+func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
+	const taskName = "work-agent-rights"
+	declare := func(ctx context.Context, client kubernetes.Interface) (workflow.Task, error) {
+		// The namespace makes no difference to the role, but every object must have one.
+		resolved, err := manifests.Resolve(ctx, client, objects, manifests.Options{Namespace: metav1.NamespaceDefault})
+		return workflow.Objects(taskName, workRole(name, resolved)), err
+	}
+	// Its removal and its permissions depend on the name alone.
+	byName := []workflow.Task{workflow.Objects(taskName, workRole(name, nil))}
+	needs, err := workflow.Permissions(byName)
+	if err != nil {
+		return byName[0]
+	}
+	return workflow.Func(taskName, func(ctx context.Context, step *workflow.Step) error {
+		task, err := declare(ctx, step.Client)
+		if err == nil {
+			_, err = step.Run(ctx, []workflow.Task{task})
+		}
+		return err
+	}).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
+		_, err := step.Remove(ctx, byName)
+		return err
+	}).WithRender(func() ([]workflow.Object, error) {
+		task, err := declare(context.Background(), nil)
+		if err != nil {
+			return nil, err
+		}
+		return task.Objects()
+	}).WithPermissions(needs...)
+}
+
+func workRole(name string, resolved []manifests.Manifest) *rbacv1.ClusterRole {
+	var atoms []rules.Atom
+	for _, m := range resolved {
+		on := func(verb, resource, name string) {
+			atoms = append(atoms, rules.Atom{Verb: verb, Group: m.Ref.Group, Resource: resource, Named: name != "", Name: name})
+		}
+		// A create is authorized before its name is known, and so is its escalate.
+		on("create", m.Ref.Resource, "")
+		for _, verb := range []string{"get", "update", "patch", "delete"} {
+			on(verb, m.Ref.Resource, m.Ref.Name)
+		}
+		if m.Ref.Group != rbacv1.GroupName {
+			continue
+		}
+		if role, isBinding, _ := unstructured.NestedStringMap(m.Object.Object, "roleRef"); isBinding {
+			on("bind", strings.ToLower(role["kind"])+"s", role["name"])
+		} else {
+			on("escalate", m.Ref.Resource, "")
+		}
+	}
+	return &rbacv1.ClusterRole{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"open-cluster-management.io/aggregate-to-work": "true"}},
+		Rules:      rules.Fold(atoms),
+	}
+}
