@@ -48,7 +48,7 @@ func agentChange(verb, short string, task func(rbac.AgentOptions, ...string) wor
 
 func readNames(cmd *cobra.Command, path string) ([]string, error) {
 	in := cmd.InOrStdin()
-	if path != "-" {
+	if path != standardStream {
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err

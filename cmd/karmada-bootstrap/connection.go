@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -42,6 +43,9 @@ func karmadaFlags(cmd *cobra.Command) *connection {
 	return c
 }
 
+// named reports whether a flag, and not only the environment, says which server to use.
+func (c *connection) named() bool { return c.kubeconfig != "" || c.context != "" }
+
 // guarded puts the check that the server is Karmada before tasks.
 func (c *connection) guarded(tasks ...workflow.Task) []workflow.Task {
 	return append([]workflow.Task{bootstrap.CheckServer(c.check)}, tasks...)
@@ -68,7 +72,7 @@ func (c *connection) load() (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(merged.Clusters) == 0 && c.kubeconfig == "" && c.context == "" {
+	if len(merged.Clusters) == 0 && !c.named() {
 		config, err := rest.InClusterConfig()
 		if errors.Is(err, rest.ErrNotInCluster) {
 			return nil, fmt.Errorf("none found in %s: pass --kubeconfig", cmp.Or(os.Getenv(clientcmd.RecommendedConfigPathEnvVar), "~/.kube/config"))
@@ -92,6 +96,15 @@ func (c *connection) client() (kubernetes.Interface, error) {
 		return nil, err
 	}
 	return newClient(config)
+}
+
+// karmadaClient is client, with the check made, for a command that is not a list of tasks.
+func (c *connection) karmadaClient(ctx context.Context) (kubernetes.Interface, error) {
+	client, err := c.client()
+	if err == nil {
+		_, err = workflow.Run(ctx, client, c.guarded())
+	}
+	return client, err
 }
 
 func newClient(config *rest.Config) (kubernetes.Interface, error) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
@@ -98,8 +97,12 @@ func (i *issuer) checkCommandFlags() error {
 			return err
 		}
 	}
-	if strings.ContainsFunc(i.agentImage, unicode.IsSpace) {
-		return fmt.Errorf("agent image %q: it holds a space", i.agentImage)
+	return checkImage(i.agentImage)
+}
+
+func checkImage(image string) error {
+	if strings.Contains(printable(image), " ") {
+		return fmt.Errorf("agent image %q: it holds a space or a control character", image)
 	}
 	return nil
 }

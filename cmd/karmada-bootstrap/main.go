@@ -11,11 +11,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"regexp"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -34,7 +34,7 @@ func main() {
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := group("karmada-bootstrap", "Prepare a Karmada control plane for pull-mode members",
 		initCommand(), renderCommand(), removeCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
-		versionCommand())
+		joinCommand(), doctorCommand(), inviteCommand(), approveCommand(), manifestsCommand(), ocmCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -52,7 +52,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "error:", hideTokens(err.Error()))
+	// cobra and others quote their input, which may be a token in the wrong place.
+	fmt.Fprintln(stderr, "error:", redact.Tokens(err.Error()))
 	if !parsed || errors.As(err, new(wrongCallError)) || errors.Is(err, workflow.ErrInvalid) {
 		fmt.Fprintf(stderr, "See `%s --help`.\n", cmd.CommandPath())
 		return exitWrongCall
@@ -91,8 +92,3 @@ func wrongCall(err error) error {
 	}
 	return wrongCallError{err}
 }
-
-var tokenShape = regexp.MustCompile(`\b([a-z0-9]{6})\.[a-z0-9]{16}\b`)
-
-// hideTokens covers a token typed in the wrong place, which cobra and others would quote.
-func hideTokens(text string) string { return tokenShape.ReplaceAllString(text, "$1.****************") }

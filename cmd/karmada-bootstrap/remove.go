@@ -17,11 +17,8 @@ renew their certificates.`,
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	all := cmd.Flags().Bool("all", false, "also delete the bootstrap objects and Karmada tokens that other installers made")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		client, err := conn.client()
+		client, err := conn.karmadaClient(cmd.Context())
 		if err != nil {
-			return err
-		}
-		if _, err := workflow.Run(cmd.Context(), client, conn.guarded()); err != nil {
 			return err
 		}
 		if *all {

@@ -63,13 +63,13 @@ func (r *runner) call(fn func(...workflow.Option) (workflow.Report, error)) erro
 	}
 	report, err := fn(opts...)
 	bar.clear()
-	return cmp.Or(err, r.print(report, err != nil))
+	return cmp.Or(err, r.print(report, err == nil))
 }
 
 // longReport is the length from which a text report leaves out unchanged objects.
 const longReport = 50
 
-func (r *runner) print(report workflow.Report, failed bool) error {
+func (r *runner) print(report workflow.Report, withTotals bool) error {
 	out := r.cmd.OutOrStdout()
 	if r.reportToStderr {
 		out = r.cmd.ErrOrStderr()
@@ -94,7 +94,7 @@ func (r *runner) print(report workflow.Report, failed bool) error {
 	if report.DryRun {
 		summary += " (dry run: nothing was written)"
 	}
-	if !failed {
+	if withTotals {
 		fmt.Fprintln(&text, summary)
 	}
 	_, err := io.WriteString(out, text.String())

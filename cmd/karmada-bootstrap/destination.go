@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// destination holds the flags that say where join puts the credentials.
+type destination struct {
+	kubeconfigFile, valuesFile, namespace string
+	secret, overwrite                     bool
+	conn                                  *connection
+	member                                kubernetes.Interface
+}
+
+const standardStream = "-"
+
+func destinationFlags(cmd *cobra.Command) *destination {
+	d := &destination{conn: connectionFlags(cmd)}
+	flags := cmd.Flags()
+	flags.StringVar(&d.kubeconfigFile, "output-file", "", "write the kubeconfig to this `file`; - for standard output")
+	flags.StringVar(&d.valuesFile, "output-values", "", "write values for Karmada's agent chart to this `file`; - for standard output")
+	flags.BoolVar(&d.secret, "output-secret", false, "write the Secret "+join.SecretName+" on the member cluster that --kubeconfig names")
+	flags.StringVarP(&d.namespace, "namespace", "n", "karmada-system", "namespace of that Secret")
+	flags.BoolVar(&d.overwrite, "overwrite", false, "replace an existing file or Secret")
+	cmd.MarkFlagsOneRequired("output-file", "output-values", "output-secret")
+	return d
+}
+
+// prepare fails if a later write would.
+func (d *destination) prepare(ctx context.Context) error {
+	if d.kubeconfigFile == d.valuesFile && (d.valuesFile != "" || !d.secret) {
+		return wrongCall(errors.New("--output-file and --output-values must name a file, and not the same one"))
+	}
+	for _, path := range []string{d.kubeconfigFile, d.valuesFile} {
+		if err := d.tryFile(path); err != nil {
+			return wrongCall(err)
+		}
+	}
+	if d.secret {
+		return d.trySecret(ctx)
+	}
+	return nil
+}
+
+func (d *destination) tryFile(path string) error {
+	if path == "" || path == standardStream {
+		return nil
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; use - for standard output", path)
+	} else if err == nil && info.Size() > 0 && !d.overwrite {
+		return fmt.Errorf("%s exists; pass --overwrite to replace it", path)
+	}
+	trial, err := os.CreateTemp(filepath.Dir(path), ".karmada-bootstrap-*")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	return errors.Join(trial.Close(), os.Remove(trial.Name()))
+}
+
+func (d *destination) trySecret(ctx context.Context) (err error) {
+	if d.member, err = d.conn.client(); err != nil {
+		return err
+	}
+	secrets := d.member.CoreV1().Secrets(d.namespace)
+	trial := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: join.SecretName}}
+	create := func() error {
+		return workflow.Do(ctx, "create", workflow.Ref{Resource: "secrets", Namespace: d.namespace, Name: trial.Name}, func() error {
+			_, err := secrets.Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			return err
+		})
+	}
+	if err = create(); apierrors.IsNotFound(err) {
+		namespace := workflow.Objects("namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: d.namespace}})
+		if _, err = workflow.Run(ctx, d.member, []workflow.Task{namespace}); err == nil {
+			err = create()
+		}
+	}
+	switch {
+	case !apierrors.IsAlreadyExists(err):
+		return err
+	case !d.overwrite:
+		return fmt.Errorf("the Secret %s/%s exists; pass --overwrite to replace it", d.namespace, trial.Name)
+	}
+	return nil
+}
+
+// write tries every output, whatever becomes of the others.
+func (d *destination) write(cmd *cobra.Command, creds join.Credentials) error {
+	file := func(path string, content func() ([]byte, error)) error {
+		data, err := content()
+		switch {
+		case path == "" || err != nil:
+		case path == standardStream:
+			_, err = cmd.OutOrStdout().Write(data)
+		default:
+			if err = join.WriteFile(path, data); err == nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), "wrote", path)
+			}
+		}
+		return err
+	}
+	err := errors.Join(file(d.kubeconfigFile, creds.Kubeconfig), file(d.valuesFile, creds.HelmValues))
+	if d.secret {
+		err = errors.Join(err, quietRunner(cmd).run(d.member, []workflow.Task{creds.SecretTask(d.namespace)}))
+	}
+	return err
+}

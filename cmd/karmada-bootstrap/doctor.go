@@ -1,0 +1,79 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
+)
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "doctor", Args: cobra.NoArgs,
+		Short: "Say why a registration would fail",
+		Long: `Check everything that registration needs, and print each finding with its fix.
+Nothing is changed without --probe. The exit code is 1 if any check fails.
+
+Given --endpoint and --token, and neither --kubeconfig nor --context, it uses no
+kubeconfig and checks what a member can see.`,
+	}
+	var opts doctor.Options
+	conn, input, format, flags := connectionFlags(cmd), memberFlags(cmd), formatFlag(cmd), cmd.Flags()
+	flags.StringVar(&opts.Endpoint, "endpoint", "", "`URL` that the member uses (default the published one)")
+	flags.StringVar(&opts.ClusterName, "cluster-name", "", "also check this `name`, and its agent's rights")
+	flags.BoolVar(&opts.Probe, "probe", false, "make a short-lived token and CSR, follow them through, and delete them")
+	flags.DurationVar(&opts.Timeout, "timeout", 5*time.Second, "time limit of each check")
+	wait := flags.Duration("wait", 0, "repeat until healthy, for at most this long")
+	workloads := flags.String("workloads", "", "on any cluster, report only the workloads in this `namespace` that could not restart")
+	for _, other := range []string{"endpoint", "token", "discovery-token-ca-cert-hash", "ca-file", "cluster-name", "probe", "wait"} {
+		cmd.MarkFlagsMutuallyExclusive("workloads", other)
+	}
+
+	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		if flags.Changed("workloads") {
+			client, err := conn.client()
+			if err != nil {
+				return err
+			}
+			report, err := doctor.Workloads(cmd.Context(), client, *workloads)
+			return printFindings(cmd, *format, report, err)
+		}
+		opts.Pins = input.pins
+		if opts.Token, opts.CA, err = input.read(cmd); err != nil {
+			return err
+		}
+		// On a member, $KUBECONFIG is the member's own.
+		asMember := opts.Endpoint != "" && !opts.Token.IsZero() && !conn.named() && !opts.Probe && opts.ClusterName == ""
+		if !asMember {
+			if opts.Admin, err = conn.config(); err != nil {
+				return err
+			}
+		}
+		var report doctor.Report
+		if *wait > 0 {
+			report, err = doctor.Wait(cmd.Context(), opts, *wait)
+		} else {
+			report, err = doctor.Run(cmd.Context(), opts)
+		}
+		return printFindings(cmd, *format, report, err)
+	}
+	return cmd
+}
+
+func printFindings(cmd *cobra.Command, f format, report doctor.Report, err error) error {
+	if len(report.Findings) == 0 {
+		return err
+	}
+	if err == nil && !report.Healthy() {
+		err = errors.New("a check failed")
+	}
+	if f == jsonFormat {
+		return cmp.Or(err, printJSON(cmd.OutOrStdout(), report))
+	}
+	_, printErr := fmt.Fprint(cmd.OutOrStdout(), report)
+	return cmp.Or(err, printErr)
+}

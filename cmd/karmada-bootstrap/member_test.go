@@ -1,0 +1,58 @@
+package main
+
+import (
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+)
+
+// inBackground runs a command until the end of the test, which it must take as a clean stop.
+func inBackground(t *testing.T, line string) {
+	code := make(chan int)
+	go func() { code <- run(t.Context(), strings.Fields(line), nil, io.Discard, io.Discard) }()
+	t.Cleanup(func() { tu.Equal(t, <-code, 0) })
+}
+
+func TestInviteApproveAndJoin(t *testing.T) {
+	cp := plane(t)
+	t.Chdir(t.TempDir())
+	call(t, 0, "init --generator none")
+	tu.Contains(t, call(t, 1, "token create --print-register-command").stderr, "invite")
+	tu.Contains(t, call(t, 0, "approve").stdout, "nothing to do")
+	inBackground(t, "approve --watch")
+
+	line := strings.TrimPrefix(call(t, 0, "invite a").stdout, "karmada-bootstrap")
+	// An output that cannot be written does not cost the invitation.
+	tu.Contains(t, call(t, 2, line+" --output-values missing/values.yaml").stderr, "cannot write")
+	got := call(t, 0, line+" --output-values - --output-secret")
+	tu.Contains(t, got.stdout, "caCrt: |")
+	tu.Contains(t, got.stderr, "expires on", "will renew if", "Secret karmada-system/karmada-kubeconfig created")
+	tu.Equal(t, tu.Must(os.Stat("karmada-agent.kubeconfig"))(t).Mode(), 0o600)
+	tu.Contains(t, call(t, 2, line).stderr, "--overwrite")
+	tu.Contains(t, call(t, 1, line+" --overwrite").stderr, "has been used")
+
+	cp.CreateCluster(t, "a")
+	tu.Contains(t, call(t, 1, "invite a").stderr, "--rejoin")
+	line = strings.TrimPrefix(call(t, 0, "invite a --rejoin").stdout, "karmada-bootstrap")
+	call(t, 0, "agent remove a")
+	tu.Contains(t, call(t, 1, line+" --overwrite").stderr, "will not renew from a file", "lacks rights", "agent add a")
+
+	call(t, 0, "init --generator confined")
+	tu.Contains(t, call(t, 0, "invite b").stdout, "karmadactl register", "--cluster-name b")
+	tu.Contains(t, call(t, 0, "invite b --join").stdout, "karmada-bootstrap join")
+}
+
+func TestDoctor(t *testing.T) {
+	cp := plane(t)
+	tu.Contains(t, call(t, 1, "doctor").stdout, "is missing", "fix: karmada-bootstrap init")
+	token := tu.Flag(call(t, 0, "init --print-register-command").stdout, "--token")
+	tu.Equal(t, decode[doctor.Report](t, call(t, 0, "doctor --wait 2m -o json").stdout).Count(doctor.Warn), 2)
+
+	t.Setenv("KUBECONFIG", tu.File(t, "members-own", "not read"))
+	tu.Contains(t, callWith(t, token+"\r\n", 0, "doctor --token - --endpoint", cp.Server).stdout, "0 fail")
+	tu.Contains(t, call(t, 2, "doctor --token", token+"x", "--endpoint", cp.Server).stderr, "token: malformed")
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/ocm"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+)
+
+func ocmCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "init", Args: cobra.NoArgs,
+		Short: "Create or repair what `clusteradm join` needs on a hub",
+		Long: `Create or repair cluster-info, the bootstrap RBAC and an expiring token. The token
+is reused until half its life is gone. What "clusteradm init" set up is left unwritten.`,
+	}
+	var cfg ocm.Config
+	conn, addr, r := connectionFlags(cmd), overrideFlags(cmd), runnerFlags(cmd)
+	cmd.Flags().DurationVar(&cfg.TTL, "ttl", tokens.DefaultTTL, "how long each token lives")
+	cmd.Flags().BoolVar(&r.reportToStderr, "print-join-command", false, "print the clusteradm join command, once it would work")
+	cluster := cmd.Flags().String("cluster-name", "", "cluster `name` to put in the join command")
+	cmd.MarkFlagsMutuallyExclusive("print-join-command", "dry-run")
+	cmd.MarkFlagsMutuallyExclusive("print-join-command", "output")
+
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if problems := validation.IsDNS1123Label(*cluster); *cluster != "" && len(problems) > 0 {
+			return wrongCall(fmt.Errorf("cluster name %q: %s", *cluster, problems[0]))
+		}
+		if cfg.TTL == 0 {
+			return wrongCall(errors.New("ttl: the token must expire"))
+		}
+		client, info, err := addr.connect(conn)
+		if err != nil {
+			return err
+		}
+		cfg.Info, cfg.KeepEndpoint = info, addr.endpoint == ""
+		if err := r.run(client, ocm.Tasks(cfg)); err != nil || !r.reportToStderr {
+			return err
+		}
+		line, err := ocm.JoinCommand(cmd.Context(), client, cfg, *cluster, time.Minute)
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), line)
+		}
+		return err
+	}
+	return group("ocm", "Prepare an Open Cluster Management hub", cmd)
+}
