@@ -25,6 +25,8 @@ const (
 	chart   = "../examples/helm"
 )
 
+func program(t testing.TB) string { return tu.Build(t, command) }
+
 func configFor(cp *tu.ControlPlane) bootstrap.Config {
 	return bootstrap.Config{Info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}}
 }
@@ -43,7 +45,7 @@ func runJob(t *testing.T, job *batchv1.Job, kubeconfig string) string {
 	for _, arg := range pod.Containers[0].Args {
 		args = append(args, strings.ReplaceAll(arg, mounted, kubeconfig))
 	}
-	return tu.Run(t, "", tu.Build(t, command), args...)
+	return tu.Run(t, "", program(t), args...)
 }
 
 func TestTheChart(t *testing.T) {
@@ -88,7 +90,7 @@ func TestEveryInstallPathEndsWithTheSameObjects(t *testing.T) {
 			return ""
 		}},
 		{"gitops", func(t *testing.T, cp *tu.ControlPlane) string {
-			rendered := tu.Run(t, "", tu.Build(t, command), "render", "--endpoint", cp.Server, "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert))
+			rendered := tu.Run(t, "", program(t), "render", "--endpoint", cp.Server, "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert))
 			cp.Kubectl(t, rendered, "apply", "--server-side", "-f", "-")
 			return ""
 		}},

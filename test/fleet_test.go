@@ -1,0 +1,61 @@
+package test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func fleet(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("member-", i)
+	}
+	return names
+}
+
+func TestRequestsForAThousandAgents(t *testing.T) {
+	cp := tu.Start(t, tu.Options{NoControllers: true})
+	var traffic tu.Traffic
+	client, cfg := traffic.Client(t, cp.Admin()), configFor(cp)
+	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
+	cfg.Agents = fleet(1000)
+	const reads = 11 + 12
+
+	first := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
+	traffic.Take().Within(t, 7001+11+5, 7001)
+	second := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
+	traffic.Take().Within(t, reads, 0)
+	tu.Equal(t, slices.EqualFunc(first.Entries, second.Entries, func(a, b workflow.Entry) bool { return a.Ref == b.Ref }), true)
+
+	cp.Patch(t, tu.Named("Role", "karmada-es-member-500", "system:karmada:member-500:agent-work"), "rules: []")
+	tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
+	traffic.Take().Within(t, reads+1, 1)
+
+	for name, writes := range map[string]int{"member-7": 0, "newcomer": 7} {
+		tu.Must(workflow.Run(t.Context(), client, []workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{}), rbac.Agents(rbac.AgentOptions{}, name)}))(t)
+		requests := traffic.Take()
+		requests.Within(t, 10, writes)
+		tu.Equal(t, requests.Count("list"), 0)
+	}
+}
+
+func TestCtrlCStopsALongRunCleanly(t *testing.T) {
+	cp := tu.Shared(t)
+	names := tu.File(t, "names", strings.Join(fleet(5000), "\n"))
+	running := tu.StartProcess(t, program(t), "agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", names, "--concurrency=1")
+	tu.Eventually(t, func() error {
+		_, err := cp.Client.CoreV1().Namespaces().Get(t.Context(), "karmada-es-member-1", metav1.GetOptions{})
+		return err
+	})
+	tu.Equal(t, running.Interrupt(), 1)
+	tu.Contains(t, running.Output(), " created\nerror: ", "context canceled")
+}

@@ -1,0 +1,96 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+)
+
+// karmadaProgram returns a program from $KARMADA_BIN. Karmada is no dependency
+// of this module, so this is the one skip that CI allows.
+func karmadaProgram(t *testing.T, names ...string) string {
+	dir := os.Getenv("KARMADA_BIN")
+	if dir == "" {
+		t.Skip("KARMADA_BIN does not name a folder with karmadactl and karmada-controller-manager")
+	}
+	for _, name := range names {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path
+		}
+	}
+	t.Fatalf("%s is not in %s", names[0], dir)
+	return ""
+}
+
+func TestWithKarmadasOwnPrograms(t *testing.T) {
+	karmadactl, manager := karmadaProgram(t, "karmadactl"), karmadaProgram(t, "karmada-controller-manager", "controller-manager")
+	cp, member := tu.Start(t, tu.Options{}), tu.Start(t, tu.Options{NotKarmada: true, Controllers: "deployment,replicaset"})
+	// The manager builds indexes on these before it starts any controller.
+	for group, kinds := range map[string][]string{
+		"work.karmada.io/v1alpha2":   {"ResourceBinding", "ClusterResourceBinding"},
+		"config.karmada.io/v1alpha1": {"ResourceInterpreterCustomization", "ResourceInterpreterWebhookConfiguration"},
+		"policy.karmada.io/v1alpha1": {"PropagationPolicy", "ClusterPropagationPolicy", "OverridePolicy", "ClusterOverridePolicy"},
+	} {
+		for _, kind := range kinds {
+			resource, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(group, kind))
+			cp.InstallCRD(t, resource, kind, map[bool]string{true: "Cluster", false: "Namespaced"}[strings.HasPrefix(kind, "Cluster") || strings.Contains(kind, "Interpreter")])
+		}
+	}
+	approver := tu.StartProcess(t, manager, "--kubeconfig="+cp.Kubeconfig, "--controllers=agentcsrapproving", "--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0")
+	t.Setenv("KUBECONFIG", cp.Kubeconfig)
+	cli := func(args ...string) string { return tu.Run(t, "", program(t), args...) }
+
+	attempts := 0
+	// register exits with 0 when its preflight fails, so the outcome is the agent's kubeconfig.
+	register := func(line, cluster string) (output string, agent *rest.Config) {
+		attempts++
+		namespace := fmt.Sprint("agent-", attempts)
+		_ = member.Client.RbacV1().ClusterRoles().Delete(t.Context(), "karmada-agent", metav1.DeleteOptions{})
+		args := append(strings.Fields(line)[1:], "--kubeconfig="+member.Kubeconfig, "--namespace="+namespace, "--cluster-name="+cluster, "--karmada-agent-replicas=0", "--discovery-timeout=90s")
+		out, _ := exec.CommandContext(t.Context(), karmadactl, args...).CombinedOutput()
+		if secret, err := member.Client.CoreV1().Secrets(namespace).Get(t.Context(), "karmada-kubeconfig", metav1.GetOptions{}); err == nil {
+			agent = tu.Must(clientcmd.RESTConfigFromKubeConfig(secret.Data["karmada-kubeconfig"]))(t)
+		}
+		return string(out), agent
+	}
+	joins := func(line, cluster string) {
+		t.Helper()
+		output, agent := register(line, cluster)
+		if agent == nil || !strings.Contains(output, "joined successfully") {
+			t.Fatalf("%s\n%s", output, approver.Output())
+		}
+		tu.Must(tu.Must(dynamic.NewForConfig(agent))(t).Resource(tu.Works).Namespace("karmada-es-"+cluster).List(t.Context(), metav1.ListOptions{}))(t)
+		tu.Omits(t, cli("agent", "add", cluster), "created", "updated")
+	}
+
+	line := cli("init", "--print-register-command")
+	joins(line, "wildcard")
+
+	// Tokens are interchangeable.
+	theirs := tu.Must(tokens.Parse(tu.Run(t, "", karmadactl, "token", "create", "--kubeconfig="+cp.Kubeconfig)))(t)
+	tu.Contains(t, cli("doctor", "--token", theirs.Reveal(), "--probe", "--wait=1m"), "token "+theirs.ID()+" is live", "approved and signed")
+	tu.Contains(t, tu.Run(t, "", karmadactl, "token", "list", "--kubeconfig="+cp.Kubeconfig), tu.Flag(line, "--token"))
+
+	line = cli("init", "--generator=confined", "--print-register-command")
+	joins(line, "plain")
+	cp.CreateCluster(t, "plain")
+	output, _ := register(line, "plain")
+	tu.Contains(t, output, "already exists")
+	tu.Contains(t, cli("agent", "add", "plain"), "8 unchanged")
+
+	tu.StartProcess(t, program(t), "approve", "--watch")
+	joins(cli("invite", "invited"), "invited")
+}
