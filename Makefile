@@ -12,7 +12,13 @@ else
 WITH_TOOLS = tools=$$(hack/tools.sh kubernetes); export PATH=$$PATH:$$tools;
 endif
 
-.PHONY: test lint
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST ?= dist
+BENCH ?= .
+BASE ?= HEAD
+
+.PHONY: test test-newest lint bench apidiff dist
 
 test:
 	@$(WITH_TOOLS) set -x; go test $(TEST_FLAGS) $(PACKAGES)
@@ -22,3 +28,18 @@ lint:
 	go vet ./...
 	go mod tidy -diff
 	@tools=$$(hack/tools.sh golangci-lint); set -x; "$$tools/golangci-lint" run ./...
+
+test-newest:
+	hack/newest.sh
+
+# The first line's benchmarks choose their own number of rounds.
+bench:
+	@$(WITH_TOOLS) set -x; \
+	go test ./test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h; \
+	go test ./join ./doctor -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 20x
+
+apidiff:
+	hack/apidiff.sh '$(BASE)'
+
+dist:
+	hack/dist.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)
