@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,6 +20,7 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -83,6 +85,24 @@ func TestAFailedRunReturnsItsReportSoFar(t *testing.T) {
 	report, err := workflow.Run(t.Context(), client, append(tasks(binding("b", "r"), role("r")), workflow.Objects("later", configMap("never"))))
 	tu.Fails(t, err, `create clusterrolebindings "b" (API group rbac.authorization.k8s.io)`)
 	tu.Equal(t, report.String(), "ClusterRole r created\n")
+}
+
+func TestABindingIsNotDeletedUnlessItCanBeReplaced(t *testing.T) {
+	cp := tu.Shared(t)
+	grant := rbac.Grant("caller", rbacv1.Subject{Kind: "User", Name: "caller"}, []workflow.Permission{{Verb: "*", Group: rbacv1.GroupName, Resource: "clusterrolebindings"}})
+	tu.Must(workflow.Run(t.Context(), cp.Client, append(tasks(binding("x", "view", "a")), grant, rbac.WaitInForce(time.Minute, grant))))(t)
+	_, err := workflow.Run(t.Context(), tu.Client(t, cp.As(t, "caller")), tasks(binding("x", "cluster-admin", "a")))
+	tu.Fails(t, err, "escalate and bind")
+	tu.Equal(t, apply(t, cp.Client, binding("x", "view", "a")).Changed(), false)
+
+	// If it does come to that, the report says so.
+	client := tu.NewFake()
+	apply(t, client, binding("x", "old", "a"))
+	client.PrependReactor("create", "*", fail(-1, apierrors.NewBadRequest("no")))
+	client.PrependReactor("create", "*", fail(1, apierrors.NewAlreadyExists(schema.GroupResource{}, "x")))
+	report, err := workflow.Run(t.Context(), client, tasks(binding("x", "new", "a")))
+	tu.Fails(t, err, "create clusterrolebindings")
+	tu.Contains(t, report.String(), "x deleted (to be replaced")
 }
 
 func TestARefusedCreateOfSomethingThatExistsIsNoFailure(t *testing.T) {

@@ -37,6 +37,6 @@ type Progress struct {
 	Task string
 	// Entry is the object just done, or nil when the task starts.
 	Entry *Entry
-	// Done and Total count the task's objects. Total is 0 for a [Func].
+	// Done and Total count the task's objects. For a [Func], Total grows as it goes.
 	Done, Total int
 }

@@ -80,7 +80,8 @@ func transient(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
 		code := status.Status().Code
-		if code >= 500 && code != 501 {
+		// Server-side apply answers a field that is not in the schema with a 500.
+		if code >= 500 && code != 501 && !mentions(err, "failed to create typed patch object") {
 			return true
 		}
 	}

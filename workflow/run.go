@@ -110,6 +110,7 @@ func (r *run) executeTask(ctx context.Context, t Task, dir direction, report *Re
 	}
 	if r.parent != nil {
 		step.task, step.Labels = r.parent.task, overlay(r.parent.Labels, step.Labels)
+		r.parent.expect(step.total)
 	} else if r.progress != nil {
 		r.progress(Progress{Task: t.name, Total: step.total})
 	}

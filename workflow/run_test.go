@@ -81,7 +81,7 @@ func TestSkipProgressAndDryRun(t *testing.T) {
 		events = append(events, fmt.Sprint(p.Task, " ", p.Done, "/", p.Total, " ", p.Entry != nil))
 	})))(t)
 
-	tu.Equal(t, events, []string{"first 0/2 false", "first 1/2 true", "first 2/2 true", "own 0/0 false", "own 1/0 true"})
+	tu.Equal(t, events, []string{"first 0/2 false", "first 1/2 true", "first 2/2 true", "own 0/0 false", "own 1/1 true"})
 	tu.Equal(t, report.String(), "ConfigMap default/a created\nConfigMap default/b created\nConfigMap default/nested created\nwarning: dry: true\ndry run: nothing was written\n")
 	tu.Equal(t, report.Entries[2].Task, "own")
 	client.Take().Within(t, 3, 0)

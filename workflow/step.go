@@ -55,6 +55,7 @@ func (s *Step) nested(ctx context.Context, tasks []Task, opts []Option, dir dire
 // Record reports what the function did to an object by itself. It fills in e.Task.
 func (s *Step) Record(e Entry) {
 	e.Task = s.task
+	s.expect(1)
 	s.announce(e)
 
 	s.mu.Lock()
@@ -67,6 +68,16 @@ func (s *Step) Warnf(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.report.Warnings = append(s.report.Warnings, fmt.Sprintf(format, args...))
+}
+
+// expect adds a nested run's objects to the total of the outermost step.
+func (s *Step) expect(objects int) {
+	for s.run.parent != nil {
+		s = s.run.parent
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total += objects
 }
 
 // announce tells the log and the progress callback of an entry as it happens.

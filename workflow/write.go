@@ -3,6 +3,7 @@ package workflow
 import (
 	"context"
 	"errors"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -13,13 +14,15 @@ type attempt struct {
 	client objectClient
 	// sent is a write that may have happened although its reply was an error.
 	sent change
+	// deleted is true once the first half of a recreation is done.
+	deleted bool
 }
 
 // do brings one object to where it should be. Each try starts from a fresh
 // read, so that conflicts and lost replies need no handling of their own.
 func (j *job) do(ctx context.Context) error {
 	a := attempt{job: j, client: j.kind.client(j.step.Client, j.want.GetNamespace())}
-	return Do(ctx, "get", j.ref(), func() error {
+	err := Do(ctx, "get", j.ref(), func() error {
 		c, err := a.try(ctx)
 		if err != nil {
 			return err
@@ -30,6 +33,10 @@ func (j *job) do(ctx context.Context) error {
 		j.finish(c)
 		return nil
 	})
+	if err != nil && a.deleted {
+		j.finish(change{action: Deleted, diff: a.sent.diff, note: "to be replaced, which then failed"})
+	}
+	return err
 }
 
 func (a *attempt) try(ctx context.Context) (change, error) {
@@ -103,9 +110,7 @@ func (a *attempt) act(ctx context.Context, live Object) (change, error) {
 	case Updated:
 		err = a.write("update", c, a.client.update(ctx, c.next))
 	case Recreated:
-		if err = a.write("delete", c, a.client.delete(ctx, live)); err == nil {
-			err = a.create(ctx, c)
-		}
+		err = a.recreate(ctx, live, c)
 	case Deleted:
 		if live.GetDeletionTimestamp() == nil {
 			err = a.write("delete", c, a.client.delete(ctx, live))
@@ -117,6 +122,24 @@ func (a *attempt) act(ctx context.Context, live Object) (change, error) {
 	case Unchanged, Kept:
 	}
 	return c, err
+}
+
+// recreateTimeout bounds the one write that goes on after a cancellation.
+const recreateTimeout = 10 * time.Second
+
+// recreate deletes the old object only when the new one is sure to be let in.
+func (a *attempt) recreate(ctx context.Context, live Object, c change) error {
+	// Authorization and admission come before AlreadyExists, so that answer is a yes.
+	if err := a.create(ctx, c); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recreateTimeout)
+	defer cancel()
+	if err := a.write("delete", c, a.client.delete(ctx, live)); err != nil {
+		return err
+	}
+	a.deleted = true
+	return a.create(ctx, c)
 }
 
 func (a *attempt) create(ctx context.Context, c change) error {
