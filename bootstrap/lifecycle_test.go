@@ -80,7 +80,9 @@ func TestRemoveUndoesInitInEachMode(t *testing.T) {
 			cp, ctx := tu.Shared(t), t.Context()
 			cp.Create(t, tu.Unstructured(t, `{apiVersion: v1, kind: Secret, type: bootstrap.kubernetes.io/token,
 metadata: {name: bootstrap-token-theirs, namespace: kube-system}, stringData: {token-id: theirs}}`))
-			tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{rbac.Agents(rbac.AgentOptions{}, "member1")}))(t)
+			tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{
+				rbac.Agents(rbac.AgentOptions{}, "member1"), tokens.Standing{Name: "other", Groups: []string{"system:bootstrappers:other"}}.Task(),
+			}))(t)
 			want := cp.Snapshot(t)
 
 			cfg := configFor(cp)

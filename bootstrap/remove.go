@@ -44,13 +44,15 @@ func removeTokens(ctx context.Context, step *workflow.Step) error {
 		return err
 	}
 	var secrets []workflow.Object
+	foreign := map[string]bool{}
 	for _, token := range stored {
 		meta := metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(token.ID)}
 		forKarmada := slices.ContainsFunc(token.Groups, func(group string) bool { return strings.HasPrefix(group, "system:bootstrappers:karmada:") })
-		if forKarmada || token.Labels[workflow.ManagedLabel] == "true" {
+		if forKarmada {
 			secrets = append(secrets, &corev1.Secret{ObjectMeta: meta})
 			continue
 		}
+		foreign[token.Labels[tokens.StandingLabel]] = true
 		ref := workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: meta.Namespace, Name: meta.Name}
 		step.Record(workflow.Entry{Ref: ref, Action: workflow.Kept, Note: "not a Karmada token"})
 	}
@@ -67,8 +69,10 @@ func removeTokens(ctx context.Context, step *workflow.Step) error {
 		return err
 	}
 	var objs []workflow.Object
-	for i := range ledgers.Items {
-		objs = append(objs, &ledgers.Items[i])
+	for i, ledger := range ledgers.Items {
+		if !foreign[ledger.Labels[tokens.StandingLabel]] {
+			objs = append(objs, &ledgers.Items[i])
+		}
 	}
 	_, err = step.Remove(ctx, []workflow.Task{workflow.Objects("standing-tokens", objs...)})
 	return err

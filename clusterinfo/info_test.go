@@ -151,6 +151,7 @@ users:
 		{text, "dangling", `cluster "gone"`},
 		{text, "by-path", "ca.crt: no such file"},
 		{text + "- {name: admin, user: {token: hunter2}}", "", `duplicate name "admin"`},
+		{text + "- {name: b, user: {token: *hunter2}}", "", "quote a value"},
 		{"", "", "no cluster"},
 		{strings.Repeat("#", 8<<20+1), "", "limit of 8 MiB"},
 	} {

@@ -90,6 +90,8 @@ func TestAnImmutableOneThatIsWrongSaysHowToReplaceIt(t *testing.T) {
 		_, err := workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.Publish(clusterinfo.Info{Server: "b.example", CA: ca})})
 		tu.Fails(t, err, "immutable", "kubectl delete configmaps cluster-info -n kube-public")
 		b.Take().Within(t, 2, 0)
+		_, err = workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.WaitForSignature(tu.Must(tokens.Generate())(t), time.Minute)})
+		tu.Fails(t, err, "immutable, so it never will be signed")
 	})
 }
 

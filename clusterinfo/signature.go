@@ -56,7 +56,9 @@ func WaitForSignature(token tokens.Token, timeout time.Duration) workflow.Task {
 			if err != nil {
 				return poll.Stop(err)
 			}
-			if err := VerifySignature(configMap, token); err != nil {
+			if err := VerifySignature(configMap, token); err != nil && configMap.Immutable != nil && *configMap.Immutable {
+				return poll.Stop(fmt.Errorf("%w, and is immutable, so it never will be signed; run `kubectl delete configmap %s -n %s` and publish it again", err, ref.Name, ref.Namespace))
+			} else if err != nil {
 				return fmt.Errorf("%w; check that kube-controller-manager is running, with bootstrapsigner among its --controllers", err)
 			}
 			return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -43,10 +42,10 @@ func checkWorkloads(ctx context.Context, f *findings, client kubernetes.Interfac
 	}
 	answers := map[workflow.Ref]error{}
 	for _, use := range podrefs.Uses(slices.DeleteFunc(workloads, func(w podrefs.Workload) bool { return w.Idle })) {
-		ref := workflow.Ref{Resource: strings.ToLower(use.Kind) + "s", Kind: use.Kind, Namespace: namespace, Name: use.Name}
+		ref := use.Needed()
 		answer, asked := answers[ref]
 		if !asked {
-			answer = workflow.Do(ctx, "get", ref, func() error { return get(ctx, client, ref) })
+			_, answer = podrefs.Get(ctx, client, ref)
 			answers[ref] = answer
 		}
 		const fix = "create it again, or take the reference out of the workload"
@@ -61,16 +60,4 @@ func checkWorkloads(ctx context.Context, f *findings, client kubernetes.Interfac
 	}
 	f.okIfNone("every running workload in %s has what it needs to restart", namespace)
 	return nil
-}
-
-func get(ctx context.Context, client kubernetes.Interface, ref workflow.Ref) (err error) {
-	switch core := client.CoreV1(); ref.Kind {
-	case podrefs.Secret:
-		_, err = core.Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	case podrefs.ConfigMap:
-		_, err = core.ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	default:
-		_, err = core.ServiceAccounts(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	}
-	return err
 }

@@ -96,7 +96,7 @@ func TestAnInvitationAdmitsOneClusterOnceInEveryMode(t *testing.T) {
 			invitation, report := create(t, cp, invite.Options{Cluster: "a"})
 			tu.Equal(t, invitation.Register, mode == rbac.Confined)
 			tu.Equal(t, len(report.Warnings), 0)
-			stored := tu.Must(tokens.Get(t.Context(), cp.Client, invitation.Command.Token.ID()))(t)
+			stored := tu.Must(tokens.List(t.Context(), cp.Client))(t)[0]
 			tu.Equal(t, time.Until(*stored.Expires).Round(10*time.Minute), time.Hour)
 
 			if holder := cp.WithToken(invitation.Command.Token.Reveal()); mode != rbac.Confined {

@@ -3,52 +3,67 @@ package manifests
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-const (
-	fieldManager     = "karmada-bootstrap"
-	establishTimeout = time.Minute
-)
+const establishTimeout = time.Minute
 
 func (s session) apply(ctx context.Context, manifests []Manifest) error {
 	manifests, err := Resolve(ctx, s.Client, manifests, s.opts)
 	if err != nil {
 		return err
 	}
+	// The server judges all that it can before the first write. An object whose
+	// CRD is among the manifests has to wait for that.
+	entries, defined := make([]workflow.Entry, len(manifests)), crdScopes(manifests)
+	var problems []error
+	for i, m := range manifests {
+		if !defined[m.Object.GroupVersionKind().GroupKind()].known {
+			entries[i], err = s.plan(ctx, m)
+			if problems = append(problems, m.blame(err)); err != nil && !isMalformed(err) {
+				break
+			}
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return err
+	}
+
 	if err := s.createNamespaces(ctx, manifests); err != nil {
 		return err
 	}
-	each := func(manifests []Manifest, do func(context.Context, Manifest) error) {
-		for _, m := range manifests {
-			if err == nil {
-				if err = do(ctx, m); err != nil {
-					err = fmt.Errorf("%s: %w", m.Source, err)
+	for i, m := range manifests {
+		if err := m.blame(s.write(ctx, m, entries[i])); err != nil {
+			return err
+		}
+		// All CRDs are sent before the first is waited for.
+		if lastCRD := stageOf(m) == crdStage && (i+1 == len(manifests) || stageOf(manifests[i+1]) != crdStage); lastCRD && !s.DryRun {
+			for _, crd := range manifests[:i+1] {
+				if err := crd.blame(s.awaitEstablished(ctx, crd)); err != nil {
+					return err
 				}
 			}
 		}
 	}
-	rest, _ := slices.BinarySearchFunc(manifests, supportStage, func(m Manifest, s stage) int { return int(stageOf(m) - s) })
-	each(manifests[:rest], s.applyOne)
-	each(manifests[:rest], s.awaitEstablished)
-	each(manifests[rest:], s.applyOne)
-	return err
+	return nil
+}
+
+func (m Manifest) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", m.Source, err)
 }
 
 // createNamespaces makes those that are needed, missing and not among the manifests.
@@ -80,68 +95,8 @@ func (s session) createNamespaces(ctx context.Context, manifests []Manifest) err
 	return nil
 }
 
-func (s session) applyOne(ctx context.Context, m Manifest) error {
-	live, err := s.get(ctx, m)
-	if err != nil {
-		return err
-	}
-	if live == nil || managed(live) {
-		labels := maps.Clone(s.Labels)
-		own, _, _ := unstructured.NestedNullCoercingStringMap(m.Object.Object, "metadata", "labels")
-		maps.Copy(labels, own)
-		m.Object.SetLabels(labels)
-	}
-	entry := workflow.Entry{Ref: m.Ref, Action: workflow.Created}
-	if live != nil {
-		if live.GetDeletionTimestamp() != nil {
-			return &workflow.Error{Verb: "patch", Ref: m.Ref, Err: errors.New("it is being deleted; run again once it is gone")}
-		}
-		// Only the server knows what an apply would change, after defaults and merging.
-		next, err := s.send(ctx, m, metav1.DryRunAll)
-		if err != nil {
-			return err
-		}
-		switch entry.Action, entry.Diff = workflow.Updated, diff(live, next); {
-		case len(entry.Diff) == 0:
-			entry.Action = workflow.Unchanged
-		case takenOver(m, live):
-			entry.Action, entry.Note = workflow.Kept, takenOverNote
-		}
-	}
-	if entry.Changed() && !s.DryRun {
-		if _, err := s.send(ctx, m); err != nil {
-			return err
-		}
-	}
-	s.Record(entry)
-	return nil
-}
-
-func (s session) send(ctx context.Context, m Manifest, dryRun ...string) (result *unstructured.Unstructured, err error) {
-	err = workflow.Do(ctx, "patch", m.Ref, func() (err error) {
-		result, err = s.resource(m).Apply(ctx, m.Ref.Name, m.Object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: dryRun})
-		return redact.Error(err, slices.Values(secretValues(m)))
-	})
-	return result, err
-}
-
-func secretValues(m Manifest) [][]byte {
-	var values [][]byte
-	if m.Ref.Group == "" && m.Ref.Resource == "secrets" {
-		for _, field := range []string{"data", "stringData"} {
-			// any, since a value that is wrongly a number is just what the server would quote.
-			data, _ := m.Object.Object[field].(map[string]any)
-			for _, value := range data {
-				decoded, _ := base64.StdEncoding.DecodeString(fmt.Sprint(value))
-				values = append(values, fmt.Append(nil, value), decoded)
-			}
-		}
-	}
-	return values
-}
-
 func (s session) awaitEstablished(ctx context.Context, crd Manifest) error {
-	if stageOf(crd) != crdStage || s.DryRun {
+	if stageOf(crd) != crdStage {
 		return nil
 	}
 	return poll.Until(ctx, establishTimeout, func(ctx context.Context) error {

@@ -121,10 +121,8 @@ func TestEachRefusalReadsDifferently(t *testing.T) {
 	tu.Fails(t, apply(cp.Admin(), configMap, "/api/v1/configmaps"), "patch"+request, "no RBAC fault")
 	tu.Fails(t, apply(cp.Admin(), configMap+"\n---\n{apiVersion: apps/v1, kind: Deploymnet, metadata: {name: x}}", ""),
 		`document 2, line 3: patch deploymnets "x" in namespace "default" (API group apps): unknown kind`)
-
-	err := apply(cp.Admin(), "{apiVersion: v1, kind: Secret, metadata: {name: x}, stringData: {pin: 1234567890}}", "")
-	tu.Fails(t, err, "expected string")
-	tu.Omits(t, err.Error(), "1234567890")
+	// The ConfigMap before it is not applied either.
+	tu.Fails(t, apply(cp.Admin(), configMap+"\n---\n"+strings.Replace(workload("x", ""), "{name: x}, spec: {", "{name: x, namespace: new}, spec: {replicass: 1, ", 1), ""), "document 2", "replicass")
 }
 
 func workload(name, podSpec string) string {
@@ -165,7 +163,7 @@ func TestNothingInUseIsDeleted(t *testing.T) {
 	tu.Fails(t, err, `Secret default/x is in use by Deployment default/scheduler (volume "token")`+"\n", "--force")
 	tu.Equal(t, errors.Is(err, manifests.ErrInUse) && !report.Changed(), true)
 	_, err = workflow.Remove(ctx, cp.Client, task(t, cp, account, opts))
-	tu.Fails(t, err, "ServiceAccount default/x is in use", "through its token x")
+	tu.Fails(t, err, "ServiceAccount default/x is in use", "through its Secret x")
 
 	// A Deployment that goes too takes its pods along.
 	tu.Must(workflow.Remove(ctx, cp.Client, task(t, cp, all+"\n---\n"+mounts, opts)))(t)
@@ -210,9 +208,31 @@ jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name:
 func TestWhatOthersMadeIsNotOursToRemove(t *testing.T) {
 	cp := tu.Shared(t)
 	cp.Create(t, tu.Named("Secret", "default", "theirs"))
-	tasks := task(t, cp, "{apiVersion: v1, kind: Secret, metadata: {name: theirs}, stringData: {k: hunter2}}", manifests.Options{Namespace: "default"})
+	tasks := task(t, cp, "{apiVersion: v1, kind: Secret, metadata: {name: theirs, labels: {karmada-bootstrap/managed: 'true'}}, stringData: {k: hunter2}}", manifests.Options{Namespace: "default"})
 	tu.Equal(t, tu.Must(workflow.Run(t.Context(), cp.Client, tasks))(t).String(), "Secret default/theirs updated\n    + data\n")
 	tu.Equal(t, tu.Must(workflow.Run(t.Context(), cp.Client, tasks))(t).Changed(), false)
 	tu.Contains(t, tu.Must(workflow.Remove(t.Context(), cp.Client, tasks))(t).String(), "kept (another installer")
 	tu.Contains(t, tu.Must(workflow.Remove(t.Context(), cp.Client, tasks, workflow.All()))(t).String(), "deleted")
+}
+
+func TestAnOwnerIsInUseWhileWhatItOwnsIs(t *testing.T) {
+	cp := tu.Shared(t)
+	tasks := task(t, cp, "{apiVersion: work.karmada.io/v1alpha1, kind: Work, metadata: {name: owner}}", manifests.Options{Namespace: "owning"})
+	tu.Must(workflow.Run(t.Context(), cp.Client, tasks))(t)
+	uid := cp.Kubectl(t, "", "get", "-n", "owning", "work/owner", "-o", "jsonpath={.metadata.uid}")
+	cp.Create(t, tu.Patched(t, tu.Named("Secret", "owning", "tls"), "metadata: {ownerReferences: [{apiVersion: work.karmada.io/v1alpha1, kind: Work, name: owner, uid: "+uid+"}]}"),
+		tu.Patched(t, tu.Unstructured(t, workload("user", "volumes: [{name: v, secret: {secretName: tls}}]")), "metadata: {namespace: owning}"))
+	_, err := workflow.Remove(t.Context(), cp.Client, tasks)
+	tu.Fails(t, err, "Work owning/owner is in use by Deployment owning/user", "through its Secret tls")
+}
+
+func TestASetDropsItsOwnFieldsAndNoOthers(t *testing.T) {
+	cp := tu.Shared(t)
+	apply := func(name, keys string) string {
+		objects := read(t, "{apiVersion: v1, kind: Secret, metadata: {name: x, namespace: default}, stringData: {"+keys+"}}")
+		return tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{manifests.Task(name, cp.Dynamic, objects, manifests.Options{})}))(t).String()
+	}
+	apply("first", "a: one, b: two")
+	tu.Equal(t, apply("second", "c: three"), "Secret default/x updated\n    + data.c\n")
+	tu.Equal(t, apply("first", "a: one"), "Secret default/x updated\n    - data.b\n")
 }

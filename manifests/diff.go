@@ -11,13 +11,15 @@ import (
 
 // diff names the fields that differ. It shows numbers and flags, and of text
 // only images: any other string may be a password.
-func diff(live, next *unstructured.Unstructured) []string {
+func diff(live, next *unstructured.Unstructured, withStatus bool) []string {
 	for _, obj := range []*unstructured.Unstructured{live, next} {
 		// These change by themselves, or with no change in meaning.
 		for _, field := range []string{"resourceVersion", "generation", "managedFields"} {
 			unstructured.RemoveNestedField(obj.Object, "metadata", field)
 		}
-		delete(obj.Object, "status")
+		if !withStatus {
+			delete(obj.Object, "status")
+		}
 	}
 	return diffValues("", live.Object, next.Object)
 }

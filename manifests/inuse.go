@@ -1,16 +1,15 @@
 package manifests
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -25,23 +24,40 @@ import (
 // ErrInUse means that a removal deleted nothing, because something that stays needs one of its objects.
 var ErrInUse = errors.New("in use")
 
+// removal is what is about to go, and who would miss it.
+type removal struct {
+	session
+	// going maps all that will be deleted, by us or by the garbage collector, to the object of ours that takes it.
+	going map[types.UID]workflow.Ref
+	refs  sets.Set[workflow.Ref]
+	users map[workflow.Ref][]string
+}
+
 func (s session) refuseInUse(ctx context.Context, doomed []target) error {
-	going, refs, namespaces := sets.New[types.UID](), sets.New[workflow.Ref](), sets.New[string]()
+	r := removal{s, map[types.UID]workflow.Ref{}, sets.New[workflow.Ref](), map[workflow.Ref][]string{}}
+	mustLook := map[string]bool{}
 	for _, t := range doomed {
-		going.Insert(t.live.GetUID())
-		refs.Insert(t.Ref)
-		if t.Ref.Group == "" && slices.Contains([]string{podrefs.Secret, podrefs.ConfigMap, podrefs.ServiceAccount}, t.Ref.Kind) {
-			namespaces.Insert(t.Ref.Namespace)
+		r.going[t.live.GetUID()] = t.Ref
+		r.refs.Insert(t.Ref)
+		neededByPods := t.Ref.Group == "" && slices.Contains([]string{podrefs.Secret, podrefs.ConfigMap, podrefs.ServiceAccount}, t.Ref.Kind)
+		if t.Ref.Namespace != "" {
+			mustLook[t.Ref.Namespace] = mustLook[t.Ref.Namespace] || neededByPods
 		}
 	}
-	users := map[workflow.Ref][]string{}
 	var err error
-	for _, namespace := range sets.List(namespaces) {
-		err = cmp.Or(err, s.findPodUsers(ctx, namespace, going, refs, users))
+	for _, namespace := range slices.Sorted(maps.Keys(mustLook)) {
+		if err == nil {
+			err = r.findPodUsers(ctx, namespace)
+		}
+		// Any object can own a Secret, but few do, and a narrow caller must be able to remove a Deployment.
+		if apierrors.IsForbidden(err) && !mustLook[namespace] {
+			s.Warnf("could not check whether what these objects own in %s is in use: %v", namespace, err)
+			err = nil
+		}
 	}
 	for _, t := range doomed {
 		if err == nil && stageOf(t.Manifest) == crdStage {
-			users[t.Ref], err = s.findCustomObjects(ctx, t.live, going)
+			r.users[t.Ref], err = r.findCustomObjects(ctx, t.live)
 		}
 	}
 	if err != nil {
@@ -50,7 +66,7 @@ func (s session) refuseInUse(ctx context.Context, doomed []target) error {
 
 	var refusals []error
 	for _, t := range doomed {
-		if names := users[t.Ref]; len(names) > 0 {
+		if names := r.users[t.Ref]; len(names) > 0 {
 			const most = 5
 			if len(names) > most {
 				names = append(names[:most], fmt.Sprintf("%d more", len(names)-most))
@@ -65,58 +81,72 @@ func (s session) refuseInUse(ctx context.Context, doomed []target) error {
 	return nil
 }
 
-// findPodUsers adds to users the workloads that stay and need one of refs. It
-// adds to going those that the garbage collector will take with their owners.
-func (s session) findPodUsers(ctx context.Context, namespace string, going sets.Set[types.UID], refs sets.Set[workflow.Ref], users map[workflow.Ref][]string) error {
-	workloads, err := podrefs.List(ctx, s.Client, namespace)
+// findPodUsers notes the workloads that stay, and need something that goes.
+func (r removal) findPodUsers(ctx context.Context, namespace string) error {
+	workloads, err := podrefs.List(ctx, r.Client, namespace)
 	if err != nil {
 		return err
 	}
 	workloads = slices.DeleteFunc(workloads, func(w podrefs.Workload) bool {
-		if len(w.Owners) > 0 && going.HasAll(w.Owners...) {
-			going.Insert(w.UID)
+		if by, goes := r.takenWith(w.Owners); goes {
+			r.going[w.UID] = by
 		}
-		return going.Has(w.UID)
+		_, goes := r.going[w.UID]
+		return goes
 	})
-	ref := func(kind, name string) workflow.Ref {
-		return workflow.Ref{Resource: strings.ToLower(kind) + "s", Kind: kind, Namespace: namespace, Name: name}
-	}
-	anAccountGoes := slices.ContainsFunc(refs.UnsortedList(), func(r workflow.Ref) bool { return r == ref(podrefs.ServiceAccount, r.Name) })
-
+	takenBy := map[workflow.Ref]workflow.Ref{}
 	for _, use := range podrefs.Uses(workloads) {
-		needed, how := ref(use.Kind, use.Name), use.How
-		// A controller deletes an account's token Secrets along with it.
-		if use.Kind == podrefs.Secret && anAccountGoes && !refs.Has(needed) {
-			account, err := s.accountOf(ctx, needed)
-			if err != nil {
+		needed, how := use.Needed(), use.How
+		by, known := takenBy[needed]
+		if !known {
+			if by, err = r.whatTakes(ctx, needed); err != nil {
 				return err
 			}
-			needed, how = ref(podrefs.ServiceAccount, account), how+", through its token "+use.Name
+			takenBy[needed] = by
 		}
-		if refs.Has(needed) {
-			users[needed] = append(users[needed], fmt.Sprintf("%s (%s)", use.Workload, how))
+		if by != needed {
+			how += fmt.Sprintf(", through its %s %s", use.Kind, use.Name)
 		}
+		r.users[by] = append(r.users[by], fmt.Sprintf("%s (%s)", use.Workload, how))
 	}
 	return nil
 }
 
-// accountOf returns the ServiceAccount whose token the Secret is, if it is one.
-func (s session) accountOf(ctx context.Context, ref workflow.Ref) (account string, err error) {
-	err = workflow.Do(ctx, "get", ref, func() error {
-		secret, err := s.Client.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		if err == nil && secret.Type == corev1.SecretTypeServiceAccountToken {
-			account = secret.Annotations[corev1.ServiceAccountNameKey]
-		}
-		return err
-	})
-	if apierrors.IsNotFound(err) {
-		return "", nil
+// whatTakes returns the object whose deletion would end the needed one, if there is any.
+func (r removal) whatTakes(ctx context.Context, needed workflow.Ref) (workflow.Ref, error) {
+	if r.refs.Has(needed) {
+		return needed, nil
 	}
-	return account, err
+	obj, err := podrefs.Get(ctx, r.Client, needed)
+	if apierrors.IsNotFound(err) {
+		return workflow.Ref{}, nil
+	}
+	if err != nil {
+		return workflow.Ref{}, err
+	}
+	// A controller deletes an account's tokens along with it.
+	if secret, ok := obj.(*corev1.Secret); ok && secret.Type == corev1.SecretTypeServiceAccountToken {
+		account := workflow.Ref{Resource: "serviceaccounts", Kind: podrefs.ServiceAccount, Namespace: needed.Namespace, Name: secret.Annotations[corev1.ServiceAccountNameKey]}
+		if r.refs.Has(account) {
+			return account, nil
+		}
+	}
+	by, _ := r.takenWith(podrefs.Owners(obj))
+	return by, nil
+}
+
+// takenWith reports whether an object with these owners goes, which it does when all of them do.
+func (r removal) takenWith(owners []types.UID) (by workflow.Ref, goes bool) {
+	for _, owner := range owners {
+		if by, goes = r.going[owner]; !goes {
+			break
+		}
+	}
+	return by, goes
 }
 
 // findCustomObjects names the objects that would go with a CRD, and are not meant to.
-func (s session) findCustomObjects(ctx context.Context, crd *unstructured.Unstructured, going sets.Set[types.UID]) ([]string, error) {
+func (r removal) findCustomObjects(ctx context.Context, crd *unstructured.Unstructured) ([]string, error) {
 	kind, defined := definedBy(crd)
 	versions, _, _ := unstructured.NestedStringSlice(crd.Object, "status", "storedVersions")
 	ref, names := workflow.Ref{Group: kind.Group, Resource: defined.resource, Kind: kind.Kind}, sets.New[string]()
@@ -125,8 +155,8 @@ func (s session) findCustomObjects(ctx context.Context, crd *unstructured.Unstru
 	}
 	resource := schema.GroupVersionResource{Group: kind.Group, Version: versions[len(versions)-1], Resource: defined.resource}
 	err := workflow.Do(ctx, "list", ref, func() error {
-		return pages.EachItem(ctx, s.dynamic.Resource(resource).List, func(item runtime.Object) {
-			if obj := item.(workflow.Object); !going.Has(obj.GetUID()) {
+		return pages.EachItem(ctx, r.dynamic.Resource(resource).List, func(item runtime.Object) {
+			if obj := item.(workflow.Object); r.going[obj.GetUID()] == (workflow.Ref{}) {
 				names.Insert(workflow.Ref{Kind: kind.Kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}.String())
 			}
 		})

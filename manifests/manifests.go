@@ -21,6 +21,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
@@ -49,8 +51,9 @@ type Options struct {
 
 // Task returns a task that applies the manifests: namespaces first, creating
 // any that are missing, then CRDs, which it waits for, and workloads last. It
-// takes over the fields that they set, and leaves all others. client must reach
-// the same server as the workflow's.
+// takes over the fields that they set, and drops those that an earlier run under
+// the same name set and they no longer do. client must reach the same server as
+// the workflow's, and may be nil for rendering.
 //
 // Its removal deletes nothing if a Secret, ConfigMap or ServiceAccount is still
 // needed by a pod or pod template that stays, if a CRD has objects that stay, or
@@ -58,6 +61,10 @@ type Options struct {
 // includes the manifests' own Secrets.
 func Task(name string, client dynamic.Interface, manifests []Manifest, opts Options) workflow.Task {
 	manifests = copyAll(manifests)
+	manager := "karmada-bootstrap/" + name
+	if problems := metav1validation.ValidateFieldManager(manager, field.NewPath("name")); len(problems) > 0 {
+		return workflow.Invalid(name, problems.ToAggregate())
+	}
 	// Whatever can be judged with no server stops the whole workflow before its first request.
 	if _, err := resolve(manifests, opts, noServer, leaveOut); err != nil {
 		return workflow.Invalid(name, err)
@@ -67,7 +74,7 @@ func Task(name string, client dynamic.Interface, manifests []Manifest, opts Opti
 			if client == nil {
 				return errors.New("the dynamic client is nil")
 			}
-			return do(session{step, client, opts}, ctx, manifests)
+			return do(session{step, client, opts, manager}, ctx, manifests)
 		}
 	}
 	return workflow.Func(name, with(session.apply)).WithRemoval(with(session.remove)).WithRender(func() ([]workflow.Object, error) {
@@ -85,6 +92,7 @@ type session struct {
 	*workflow.Step
 	dynamic dynamic.Interface
 	opts    Options
+	manager string
 }
 
 func (s session) resource(m Manifest) dynamic.ResourceInterface {

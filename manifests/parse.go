@@ -8,15 +8,15 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
+	"sort"
 	"strings"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 const maxDepth = 100
@@ -136,6 +136,9 @@ func checkTree(node *yamlv3.Node, depth int) error {
 	if depth > maxDepth {
 		return lineError{node.Line, fmt.Sprintf("nested deeper than the limit of %d levels", maxDepth)}
 	}
+	if !strings.HasPrefix(node.ShortTag(), "!!") && node.Kind != yamlv3.AliasNode {
+		return lineError{node.Line, "a value starts with !, which makes it a tag; put it in quotes"}
+	}
 	keys := map[string]bool{}
 	for i, child := range node.Content {
 		if node.Kind == yamlv3.MappingNode && i%2 == 0 {
@@ -154,15 +157,22 @@ func checkTree(node *yamlv3.Node, depth int) error {
 	return nil
 }
 
-var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
+func problemOf(err error) string { return yamlPrefix.ReplaceAllString(redact.YAML(err), "") }
+
+// syntaxError finds the first line by which the problem shows. The parser's own
+// number is often that of the block in which it is.
 func syntaxError(text []byte, err error) error {
-	at := lineError{line: 1, problem: yamlLine.ReplaceAllString(err.Error(), "")}
-	if match := yamlLine.FindStringSubmatch(err.Error()); match != nil && match[1] != "" {
-		at.line, _ = strconv.Atoi(match[1])
+	at := lineError{problem: problemOf(err)}
+	lines := bytes.SplitAfter(text, []byte("\n"))
+	at.line = sort.Search(len(lines)+1, func(n int) bool {
+		err := yamlv3.Unmarshal(bytes.Join(lines[:n], nil), new(yamlv3.Node))
+		return err != nil && problemOf(err) == at.problem
+	})
+	if at.line > len(lines) {
+		at.line = 1
 	}
-	// What follows is the value, which may be a Secret's.
-	at.problem, _, _ = strings.Cut(at.problem, ", key: ")
 
 	// For text that is meant as JSON, that parser knows the place better.
 	var bad *json.SyntaxError
@@ -173,62 +183,3 @@ func syntaxError(text []byte, err error) error {
 }
 
 var looksLikeJSON = regexp.MustCompile(`^\s*\{\s*"`)
-
-// flatten returns the object, or the items of a List.
-func flatten(obj *unstructured.Unstructured, node *yamlv3.Node, source func(line int) string) ([]Manifest, error) {
-	items, hasItems := obj.Object["items"]
-	if !strings.HasSuffix(obj.GetKind(), "List") || !hasItems {
-		m := Manifest{Object: obj, Source: source(node.Line)}
-		return []Manifest{m}, m.check()
-	}
-	list, isList := items.([]any)
-	if !isList && items != nil {
-		return nil, fmt.Errorf("%s: items is not a list", source(node.Line))
-	}
-	var nodes []*yamlv3.Node
-	for i := 0; i+1 < len(node.Content); i += 2 {
-		if node.Content[i].Value == "items" {
-			nodes = node.Content[i+1].Content
-		}
-	}
-	i := -1
-	return collect(list, func(item any) ([]Manifest, error) {
-		at := node
-		if i++; i < len(nodes) {
-			at = nodes[i]
-		}
-		fields, _ := item.(map[string]any)
-		child := &unstructured.Unstructured{Object: fields}
-		// A server leaves these out of the items of a typed list.
-		if fields != nil && child.GetKind() == "" && child.GetAPIVersion() == "" {
-			child.SetGroupVersionKind(obj.GroupVersionKind().GroupVersion().WithKind(strings.TrimSuffix(obj.GetKind(), "List")))
-		}
-		return flatten(child, at, source)
-	})
-}
-
-// check covers what Unstructured's getters would take for empty, or drop.
-func (m Manifest) check() error {
-	if m.Object == nil {
-		return fmt.Errorf("%s: the object is nil", m.Source)
-	}
-	for _, field := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
-		value, _, _ := unstructured.NestedFieldNoCopy(m.Object.Object, field...)
-		text, isText := value.(string)
-		if name := strings.Join(field, "."); value != nil && !isText {
-			return fmt.Errorf("%s: %s is not text; put it in quotes", m.Source, name)
-		} else if text == "" && name != "metadata.namespace" {
-			return fmt.Errorf("%s: %s is missing", m.Source, name)
-		}
-	}
-	if gv, err := schema.ParseGroupVersion(m.Object.GetAPIVersion()); err != nil || len(validation.IsDNS1123Label(gv.Version)) > 0 ||
-		gv.Group != "" && len(validation.IsDNS1123Subdomain(gv.Group)) > 0 {
-		return fmt.Errorf("%s: apiVersion %q is not a group and a version", m.Source, m.Object.GetAPIVersion())
-	}
-	for _, field := range []string{"labels", "annotations"} {
-		if _, _, err := unstructured.NestedNullCoercingStringMap(m.Object.Object, "metadata", field); err != nil {
-			return fmt.Errorf("%s: metadata.%s has a value that is not text; put it in quotes", m.Source, field)
-		}
-	}
-	return nil
-}

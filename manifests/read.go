@@ -52,7 +52,8 @@ func ReadFS(fsys fs.FS, paths ...string) ([]Manifest, error) {
 
 func walk(fsys fs.FS, root, shownAs string) ([]Manifest, error) {
 	var files []string
-	err := fs.WalkDir(fsys, root, func(name string, entry fs.DirEntry, err error) error {
+	var visit fs.WalkDirFunc
+	visit = func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -62,12 +63,15 @@ func walk(fsys fs.FS, root, shownAs string) ([]Manifest, error) {
 				return fs.SkipDir
 			}
 		case entry.IsDir():
+		case entry.Type() == fs.ModeSymlink && isFolder(fsys, name):
+			// WalkDir follows no link. A loop of them ends when the system refuses the path.
+			return fs.WalkDir(fsys, name, visit)
 		case name == root || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
 			files = append(files, name)
 		}
 		return nil
-	})
-	if err != nil {
+	}
+	if err := fs.WalkDir(fsys, root, visit); err != nil {
 		return nil, err
 	}
 	if len(files) == 0 {
@@ -81,6 +85,11 @@ func walk(fsys fs.FS, root, shownAs string) ([]Manifest, error) {
 		defer file.Close()
 		return Read(filepath.Join(shownAs, name), file)
 	})
+}
+
+func isFolder(fsys fs.FS, name string) bool {
+	info, err := fs.Stat(fsys, name)
+	return err == nil && info.IsDir()
 }
 
 // collect returns everything or, with every problem, nothing.

@@ -1,6 +1,7 @@
 package manifests_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -53,7 +54,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	files := fstest.MapFS{"a.YML": {Data: []byte(one)}, "b/c.json": {Data: []byte(twoJSON)}, "README.md": {Data: []byte("# no")}, "..data/a.yaml": {Data: []byte("{{")}}
 	tu.Equal(t, render(t, tu.Must(manifests.ReadFS(files))(t), opts), want)
 	dir := t.TempDir()
-	tu.Check(t, os.CopyFS(dir, files))
+	tu.Check(t, errors.Join(os.CopyFS(dir, files), os.Rename(filepath.Join(dir, "b"), filepath.Join(dir, ".b")), os.Symlink(".b", filepath.Join(dir, "b"))))
 	tu.Equal(t, render(t, tu.Must(manifests.ReadFiles(dir))(t), opts), want)
 	_, err := manifests.ReadFiles(t.TempDir(), filepath.Join(dir, "gone"), filepath.Join(dir, "..data"))
 	tu.Fails(t, err, "holds no .yaml", "no such file", filepath.Join(dir, "..data", "a.yaml")+", document 1")
@@ -62,10 +63,15 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestABadDocumentIsNamedWithItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		two + "---\nkind: A\nmetadata:\n\tname: x\n": "document 2, line 7: found character that cannot start any token",
-		two + two:                                                        `document 1, line 4: the key "apiVersion" is repeated; is a "---" missing?`,
-		two + "---\n# note\nkind: A\n":                                   "document 2, line 6: apiVersion is missing",
-		two + "---\njust text":                                           "document 2, line 5: this is not an object",
-		twoJSON + "\n{\n\"a\": 1\n\"b\": 2}":                             "document 2, line 4: invalid character",
+		two + two:                            `document 1, line 4: the key "apiVersion" is repeated; is a "---" missing?`,
+		two + "---\n# note\nkind: A\n":       "document 2, line 6: apiVersion is missing",
+		two + "---\njust text":               "document 2, line 5: this is not an object",
+		twoJSON + "\n{\n\"a\": 1\n\"b\": 2}": "document 2, line 4: invalid character",
+		two + "---\nkind: A\nspec:\n  a:\n    b: 1\n   c: 2\nz: 1":                     "document 2, line 9: did not find expected key",
+		two + "data:\n  k: caf\xe9\n":                                                  "line 5: ",
+		two + "data:\n  k: *hunter2":                                                   "line 5: unknown anchor",
+		two + "data:\n  k: !hunter2":                                                   "line 5: a value starts with !",
+		"{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {pin: 1234}}": "stringData has a value that is not text",
 		"{a: 1}\n{b: 2}":                                                 "document 1, line",
 		two + "data: {{ .Values.hunter2 }}":                              "line 4: a key is not text",
 		"kind: List\nitems:\n- " + twoJSON + "\n- {kind: A}":             "line 4: apiVersion is missing",

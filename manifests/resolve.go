@@ -24,7 +24,7 @@ import (
 //
 // It asks the server which kinds are namespaced. With a nil client it knows
 // Kubernetes's own kinds and those whose CRDs are among the manifests, and takes
-// any other to be namespaced if the object names a namespace.
+// any other to be namespaced if the object names a namespace; its Ref then has no Resource.
 func Resolve(ctx context.Context, client kubernetes.Interface, manifests []Manifest, opts Options) ([]Manifest, error) {
 	if client != nil {
 		return resolve(manifests, opts, serverScopes(ctx, client), unknownToServer)
@@ -43,7 +43,7 @@ func unknownOffline(m Manifest, _ Options) (scope, error) {
 	if m.Object.GetNamespace() == "" {
 		return scope{}, fmt.Errorf("cannot tell without a server whether a %s is namespaced; pass --kubeconfig, or add its CRD", m.Object.GetKind())
 	}
-	return scope{guessResource(m.Object.GroupVersionKind()), true}, nil
+	return scope{known: true, namespaced: true}, nil
 }
 
 func unknownToServer(m Manifest, opts Options) (scope, error) {
@@ -71,8 +71,8 @@ func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersion
 				return nil, err
 			}
 		}
-		if err = nil; s.resource == "" {
-			if s, err = unknown(m, opts); err == nil && s.resource == "" {
+		if err = nil; !s.known {
+			if s, err = unknown(m, opts); err == nil && !s.known {
 				continue
 			}
 		}
@@ -130,7 +130,10 @@ func (m *Manifest) place(s scope, opts Options) error {
 	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"} {
 		unstructured.RemoveNestedField(obj.Object, "metadata", field)
 	}
-	delete(obj.Object, "status")
+	// In a custom kind, status can be ordinary data.
+	if offlineScope(obj.GroupVersionKind()).known {
+		delete(obj.Object, "status")
+	}
 	if problems := rest.IsValidPathSegmentName(m.Ref.Name); len(problems) > 0 {
 		return fmt.Errorf("metadata.name %q: %s", m.Ref.Name, problems[0])
 	}

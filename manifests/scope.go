@@ -18,6 +18,8 @@ import (
 
 // scope is what must be known of a kind to place its objects. The zero value is a kind that is not known.
 type scope struct {
+	known bool
+	// resource may be empty even then, if no server was asked.
 	resource   string
 	namespaced bool
 }
@@ -38,7 +40,7 @@ func serverScopes(ctx context.Context, client kubernetes.Interface) func(schema.
 		}
 		for _, r := range resources {
 			if r.Kind == gvk.Kind && !strings.Contains(r.Name, "/") {
-				return scope{r.Name, r.Namespaced}, nil
+				return scope{true, r.Name, r.Namespaced}, nil
 			}
 		}
 		return scope{}, nil
@@ -62,7 +64,7 @@ func definedBy(crd *unstructured.Unstructured) (schema.GroupKind, scope) {
 		text, _, _ := unstructured.NestedString(crd.Object, append([]string{"spec"}, fields...)...)
 		return text
 	}
-	return schema.GroupKind{Group: spec("group"), Kind: spec("names", "kind")}, scope{spec("names", "plural"), spec("scope") == "Namespaced"}
+	return schema.GroupKind{Group: spec("group"), Kind: spec("names", "kind")}, scope{true, spec("names", "plural"), spec("scope") == "Namespaced"}
 }
 
 func offlineScope(gvk schema.GroupVersionKind) scope {
@@ -70,7 +72,7 @@ func offlineScope(gvk schema.GroupVersionKind) scope {
 	if !known {
 		return scope{}
 	}
-	return scope{guessResource(gvk), namespaced}
+	return scope{true, guessResource(gvk), namespaced}
 }
 
 // guessResource is exact for built-in kinds.

@@ -16,11 +16,18 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// JoinCommand returns the `clusteradm join` command line for the token that
-// [Tasks] keeps, quoted for a POSIX shell. With no cluster name it has the
-// placeholder CLUSTER_NAME. If wait is not zero, it first waits that long for the
-// token's permissions to be in force and for the server to accept it.
-func JoinCommand(ctx context.Context, client kubernetes.Interface, cfg Config, cluster string, wait time.Duration) (string, error) {
+// JoinOptions shape the command of [JoinCommand].
+type JoinOptions struct {
+	// ClusterName, if empty, is left as the placeholder CLUSTER_NAME.
+	ClusterName string
+	// Wait, if set, is how long to wait for the token and its permissions to be in force.
+	Wait time.Duration
+}
+
+// JoinCommand returns the `clusteradm join` command line, quoted for a POSIX
+// shell. It holds the secret of the token that [Tasks] keeps.
+func JoinCommand(ctx context.Context, client kubernetes.Interface, cfg Config, opts JoinOptions) (string, error) {
+	cluster, wait := opts.ClusterName, opts.Wait
 	if problems := validation.IsDNS1123Label(cluster); cluster != "" && len(problems) > 0 {
 		return "", fmt.Errorf("%w: cluster name %q: %s", workflow.ErrInvalid, cluster, problems[0])
 	}

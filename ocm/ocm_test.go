@@ -1,6 +1,7 @@
 package ocm_test
 
 import (
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -34,7 +35,7 @@ func TestTheTokenMakesEveryRequestOfAJoiningAgent(t *testing.T) {
 	again := tu.Must(workflow.Run(ctx, hub.Client, ocm.Tasks(cfg)))(t)
 	tu.Equal(t, again.Changed() || len(again.Warnings) > 0, false)
 
-	line := tu.Must(ocm.JoinCommand(ctx, hub.Client, cfg, "spoke", time.Minute))(t)
+	line := tu.Must(ocm.JoinCommand(ctx, hub.Client, cfg, ocm.JoinOptions{ClusterName: "spoke", Wait: time.Minute}))(t)
 	token := tu.Flag(line, "--hub-token")
 	tu.Equal(t, line, "clusteradm join --hub-token "+token+" --hub-apiserver "+hub.Server+" --cluster-name spoke")
 	labelled := tu.Must(hub.Client.CoreV1().Secrets("kube-system").List(ctx, metav1.ListOptions{LabelSelector: "app=cluster-manager"}))(t).Items
@@ -87,7 +88,7 @@ stringData: {token-id: ocmhub, token-secret: "0123456789abcdef", usage-bootstrap
 	before := hub.Snapshot(t)
 
 	tu.Contains(t, tu.Must(workflow.Run(t.Context(), hub.Client, ocm.Tasks(configFor(hub))))(t).String(), "in place of ocmhub")
-	tu.Contains(t, tu.Must(ocm.JoinCommand(t.Context(), hub.Client, configFor(hub), "", 0))(t), "https://hub.example:6443 --cluster-name CLUSTER_NAME")
+	tu.Contains(t, tu.Must(ocm.JoinCommand(t.Context(), hub.Client, configFor(hub), ocm.JoinOptions{}))(t), "https://hub.example:6443 --cluster-name CLUSTER_NAME")
 	tu.Must(workflow.Remove(t.Context(), hub.Client, ocm.Tasks(configFor(hub))))(t)
 	tu.Equal(t, hub.Snapshot(t), before)
 }
@@ -110,6 +111,10 @@ func TestTheWorkAgentGetsExactlyTheRightsThatManifestsNeed(t *testing.T) {
 	work := []workflow.Task{manifests.Task("work", dynamicAgent, objects, manifests.Options{Namespace: "default"})}
 	_, err := workflow.Run(ctx, agent, work)
 	tu.Equal(t, apierrors.IsForbidden(err), true)
+
+	objects[0].Object.SetNamespace("default")
+	_, err = workflow.Render(io.Discard, []workflow.Task{ocm.WorkAgentRights("addon-rights", objects)})
+	tu.Fails(t, err, "what the resource of a Work is")
 
 	tu.Must(workflow.Run(ctx, spoke.Client, []workflow.Task{ocm.WorkAgentRights("addon-rights", objects)}))(t)
 	tu.Eventually(t, func() error {

@@ -2,6 +2,8 @@ package ocm
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -23,9 +25,16 @@ import (
 // Aggregation is cluster-wide, so the rights hold in every namespace.
 func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
 	const taskName = "work-agent-rights"
+	// The namespace makes no difference to the role, but every object must have one.
+	opts := manifests.Options{Namespace: metav1.NamespaceDefault}
+	if _, err := workflow.Permissions([]workflow.Task{manifests.Task("manifests", nil, objects, opts)}); err != nil {
+		return workflow.Invalid(taskName, err)
+	}
 	declare := func(ctx context.Context, client kubernetes.Interface) (workflow.Task, error) {
-		// The namespace makes no difference to the role, but every object must have one.
-		resolved, err := manifests.Resolve(ctx, client, objects, manifests.Options{Namespace: metav1.NamespaceDefault})
+		resolved, err := manifests.Resolve(ctx, client, objects, opts)
+		if i := slices.IndexFunc(resolved, func(m manifests.Manifest) bool { return m.Ref.Resource == "" }); i >= 0 {
+			err = fmt.Errorf("%s: only a server or its CRD can say what the resource of a %s is", resolved[i].Source, resolved[i].Ref.Kind)
+		}
 		return workflow.Objects(taskName, workRole(name, resolved)), err
 	}
 	// Its removal and its permissions depend on the name alone.

@@ -41,7 +41,7 @@ type AgentOptions struct {
 // in one call: it is then read with a few lists.
 func Agents(opts AgentOptions, clusters ...string) workflow.Task {
 	const name = "agents"
-	clusters, err := opts.check(clusters)
+	clusters, err := opts.check(clusters, ValidateClusterName)
 	if err != nil {
 		return workflow.Invalid(name, err)
 	}
@@ -115,13 +115,13 @@ func (o AgentOptions) rights(cluster string) []workflow.Object {
 func (o AgentOptions) namespace() string { return cmp.Or(o.ClusterNamespace, DefaultClusterNamespace) }
 
 // check returns the names without repeats, or every problem.
-func (o AgentOptions) check(clusters []string) ([]string, error) {
+func (o AgentOptions) check(clusters []string, checkName func(string) error) ([]string, error) {
 	problems := []error{checkNamespace(o.namespace())}
 	seen := make(map[string]bool, len(clusters))
 	clusters = slices.DeleteFunc(slices.Clone(clusters), func(cluster string) bool {
 		repeat := seen[cluster]
 		if seen[cluster] = true; !repeat {
-			problems = append(problems, ValidateClusterName(cluster))
+			problems = append(problems, checkName(cluster))
 		}
 		return repeat
 	})

@@ -30,10 +30,12 @@ type AgentStatus struct {
 	Name             string   `json:"name"`
 	ClusterNamespace string   `json:"clusterNamespace"`
 	Cluster          Presence `json:"cluster"`
+	// UpdateCluster is true if it has the right of that name in [AgentOptions].
+	UpdateCluster bool `json:"updateCluster,omitempty"`
 	// Lacks has a line for each standard right that is not granted.
 	Lacks []string `json:"lacks,omitempty"`
 	// Excess has a line for each thing that the agent's six objects grant beyond
-	// them. [AgentOptions.UpdateCluster] counts as standard.
+	// them. UpdateCluster counts as standard.
 	Excess []string `json:"excess,omitempty"`
 }
 
@@ -55,12 +57,12 @@ func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus
 	namespaces := inv.agents()
 	for name, cluster := range clusters {
 		if _, known := namespaces[name]; !known && cluster.Spec.SyncMode == "Pull" {
-			namespaces[name] = ""
+			namespaces[name] = nil
 		}
 	}
 	statuses := make([]AgentStatus, 0, len(namespaces))
 	for _, name := range slices.Sorted(maps.Keys(namespaces)) {
-		status := inv.compare(name, AgentOptions{ClusterNamespace: namespaces[name]})
+		status := inv.compare(name, namespaces[name])
 		if _, present := clusters[name]; present {
 			status.Cluster = ClusterPresent
 		} else if clustersErr != nil {
@@ -71,9 +73,9 @@ func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus
 	return statuses, nil
 }
 
-// agents returns the cluster namespace, if it shows, of each agent in inv.
-func (inv inventory) agents() map[string]string {
-	namespaces := map[string]string{}
+// agents returns, for each agent in inv, the sorted namespaces that hold its Secret role or binding.
+func (inv inventory) agents() map[string][]string {
+	namespaces := map[string][]string{}
 	table := AgentOptions{}.roles("")
 	for _, ref := range slices.AppendSeq(slices.Collect(maps.Keys(inv.roles)), maps.Keys(inv.bindings)) {
 		rest, ours := strings.CutPrefix(ref.Name, prefix)
@@ -82,16 +84,20 @@ func (inv inventory) agents() map[string]string {
 		if !ours || row < 0 {
 			continue
 		}
-		namespace := namespaces[cluster]
-		if row == secretRole && namespace != DefaultClusterNamespace && (ref.Namespace == DefaultClusterNamespace || ref.Namespace > namespace) {
-			namespace = ref.Namespace
+		found := namespaces[cluster]
+		if at, known := slices.BinarySearch(found, ref.Namespace); row == secretRole && ref.Namespace != "" && !known {
+			found = slices.Insert(found, at, ref.Namespace)
 		}
-		namespaces[cluster] = namespace
+		namespaces[cluster] = found
 	}
 	return namespaces
 }
 
-func (inv inventory) compare(cluster string, opts AgentOptions) AgentStatus {
+func (inv inventory) compare(cluster string, namespaces []string) AgentStatus {
+	var opts AgentOptions
+	if len(namespaces) > 0 && !slices.Contains(namespaces, DefaultClusterNamespace) {
+		opts.ClusterNamespace = namespaces[0]
+	}
 	status := AgentStatus{Name: cluster, ClusterNamespace: opts.namespace(), Cluster: ClusterAbsent}
 	standard := newInventory(opts.rights(cluster)...)
 	opts.UpdateCluster = true
@@ -102,11 +108,18 @@ func (inv inventory) compare(cluster string, opts AgentOptions) AgentStatus {
 		}
 	}
 
+	for _, namespace := range namespaces {
+		if namespace != opts.namespace() {
+			say(&status.Excess, rbacRef("Role", namespace, opts.roles(cluster)[secretRole].name), "a second Secret role, beside that in "+opts.namespace())
+		}
+	}
 	for ref, want := range standard.roles {
 		if live, exists := inv.roles[ref]; !exists {
 			say(&status.Lacks, ref, "missing")
 		} else if !rules.Equal(live, want) {
 			granted := rules.Expand(live)
+			optional := rules.Without(rules.Expand(widest.roles[ref]), rules.Expand(want))
+			status.UpdateCluster = status.UpdateCluster || len(optional) > 0 && len(rules.Without(optional, granted)) == 0
 			say(&status.Lacks, ref, rules.Describe(rules.Uncovered(rules.Expand(want), granted))...)
 			say(&status.Excess, ref, rules.Describe(rules.Uncovered(granted, rules.Expand(widest.roles[ref])))...)
 		}

@@ -19,18 +19,18 @@ import (
 // The Cluster and the namespaces stay.
 func RemoveAgents(opts AgentOptions, clusters ...string) workflow.Task {
 	const name = "remove-agents"
-	clusters, err := opts.check(clusters)
+	clusters, err := opts.check(clusters, checkClusterSyntax)
 	if err != nil {
 		return workflow.Invalid(name, err)
 	}
 	return workflow.Func(name, func(ctx context.Context, step *workflow.Step) error {
+		elsewhere, err := strayRights(ctx, step, opts, clusters)
+		if err != nil {
+			return err
+		}
 		var objs []workflow.Object
 		for _, cluster := range slices.Backward(clusters) {
-			elsewhere, err := strayRights(ctx, step, opts, cluster)
-			if err != nil {
-				return err
-			}
-			objs = slices.Concat(objs, opts.rights(cluster), elsewhere)
+			objs = append(append(objs, opts.rights(cluster)...), elsewhere[cluster]...)
 		}
 		rights := []workflow.Task{workflow.Objects(name, objs...)}
 		if _, err := step.Remove(ctx, rights, workflow.All()); err != nil || step.DryRun {
@@ -44,32 +44,41 @@ func RemoveAgents(opts AgentOptions, clusters ...string) workflow.Task {
 			step.Warnf("an installer that reconciles a list of agents (bootstrap.Config.Agents) restores these rights unless the name is taken off that list")
 		}
 		return err
-	})
+	}).WithPermissions(removalPermissions()...)
 }
 
-// strayRights finds the agent's Secret role in any other cluster namespace: the
-// member chose that when it registered, and the admin may not know it.
-func strayRights(ctx context.Context, step *workflow.Step, opts AgentOptions, cluster string) ([]workflow.Object, error) {
-	role := opts.roles(cluster)[secretRole]
-	var found *rbacv1.RoleBindingList
-	err := workflow.Do(ctx, "list", rbacRef("RoleBinding", "", ""), func() (err error) {
-		named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, role.name).String()}
-		found, err = step.Client.RbacV1().RoleBindings(metav1.NamespaceAll).List(ctx, named)
-		return err
-	})
-	if apierrors.IsForbidden(err) {
-		step.Warnf("looked for %s in %s only, since RoleBindings may not be listed", role.name, role.namespace)
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	var objs []workflow.Object
-	for _, b := range found.Items {
-		// Fake clientsets ignore field selectors.
-		if b.Name == role.name && b.Namespace != role.namespace {
-			objs = append(objs, grant(b.Namespace, b.Name, user(AgentUser(cluster)))...)
+// removalPermissions name nothing, since an agent's Secret role can be in any namespace.
+func removalPermissions() []workflow.Permission {
+	var needs []workflow.Permission
+	for _, resource := range []string{"clusterroles", "clusterrolebindings", "roles", "rolebindings"} {
+		for _, verb := range []string{"get", "list", "delete"} {
+			needs = append(needs, workflow.Permission{Verb: verb, Group: rbacv1.GroupName, Resource: resource})
 		}
 	}
-	return objs, nil
+	return needs
+}
+
+// strayRights finds each agent's Secret role in any other cluster namespace: the
+// member chose that when it registered, and the admin may not know it.
+func strayRights(ctx context.Context, step *workflow.Step, opts AgentOptions, clusters []string) (map[string][]workflow.Object, error) {
+	inv := newInventory()
+	err := collect(ctx, inv, "RoleBinding", func(ctx context.Context, list metav1.ListOptions) (*rbacv1.RoleBindingList, error) {
+		if len(clusters) == 1 {
+			list.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, opts.roles(clusters[0])[secretRole].name).String()
+		}
+		return step.Client.RbacV1().RoleBindings(metav1.NamespaceAll).List(ctx, list)
+	})
+	if apierrors.IsForbidden(err) {
+		step.Warnf("looked for the agents' Secret roles in %s only, since RoleBindings may not be listed", opts.namespace())
+		return nil, nil
+	}
+	stray := map[string][]workflow.Object{}
+	for cluster, namespaces := range inv.agents() {
+		for _, namespace := range namespaces {
+			if namespace != opts.namespace() {
+				stray[cluster] = append(stray[cluster], grant(namespace, opts.roles(cluster)[secretRole].name, user(AgentUser(cluster)))...)
+			}
+		}
+	}
+	return stray, err
 }

@@ -70,7 +70,7 @@ func TestListAgents(t *testing.T) {
 	got[3].Lacks = nil
 	const standard = "karmada-cluster"
 	tu.Equal(t, got, []rbac.AgentStatus{
-		{Name: "fine", ClusterNamespace: "elsewhere", Cluster: rbac.ClusterPresent},
+		{Name: "fine", ClusterNamespace: "elsewhere", Cluster: rbac.ClusterPresent, UpdateCluster: true},
 		{Name: "gone", ClusterNamespace: standard, Cluster: rbac.ClusterAbsent},
 		{Name: "lacking", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Lacks: []string{
 			"Role karmada-cluster/system:karmada:lacking:agent-secret: create on secrets", "RoleBinding karmada-es-lacking/system:karmada:lacking:agent-work: missing",
@@ -83,15 +83,7 @@ func TestListAgents(t *testing.T) {
 
 	client := tu.NewFake()
 	run(t, client, rbac.Agents(rbac.AgentOptions{}, "a"))
-	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), client))(t)[0].Cluster, rbac.ClusterUnknown)
-}
-
-func TestReadClusterNames(t *testing.T) {
-	for _, text := range []string{"a\nb\n", "\ufeff# fleet\r\n\r\n  a  # Berlin\r\nb\u00a0\r\na", "a\rb", "\xff\xfea\x00\n\x00b\x00"} {
-		tu.Equal(t, tu.Must(rbac.ReadClusterNames(strings.NewReader(text)))(t), []string{"a", "b"})
-	}
-	_, err := rbac.ReadClusterNames(strings.NewReader("a\r\n\r\nB\r\nc d\r\nabcdef.0123456789abcdef"))
-	tu.Fails(t, err, `line 3: cluster name "B"`, `line 4: cluster name "c d"`, "line 5: cluster name: this is a token")
-	_, err = rbac.ReadClusterNames(strings.NewReader(strings.Repeat("\n", 4<<20+1)))
-	tu.Fails(t, err, "limit of 4 MiB")
+	run(t, client, rbac.Agents(rbac.AgentOptions{ClusterNamespace: "elsewhere"}, "a"))
+	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), client))(t), []rbac.AgentStatus{{Name: "a", ClusterNamespace: standard, Cluster: rbac.ClusterUnknown,
+		Excess: []string{"Role elsewhere/system:karmada:a:agent-secret: a second Secret role, beside that in karmada-cluster"}}})
 }

@@ -142,7 +142,8 @@ func (o GeneratorOptions) remove(ctx context.Context, step *workflow.Step) error
 		return err
 	}
 	report, err := step.Remove(ctx, tasksOf(generatorRights(Wildcard)...))
-	if err != nil || !exists {
+	// Policies without a record are someone's doing by hand, and only All looks for them.
+	if err != nil || !exists && !step.All {
 		return err
 	}
 	if !slices.ContainsFunc(report.Entries, func(e workflow.Entry) bool { return e.Action != workflow.Kept }) {
@@ -150,7 +151,7 @@ func (o GeneratorOptions) remove(ctx context.Context, step *workflow.Step) error
 		return nil
 	}
 	t := transition{GeneratorOptions: o, step: step}
-	if err := t.dropPolicies(ctx); err != nil {
+	if err := t.dropPolicies(ctx); err != nil || !exists {
 		return err
 	}
 	step.Warnf("the generator's mode is no longer recorded: a later run that names none gives wildcard rights, also to generator certificates that are already issued")

@@ -51,6 +51,11 @@ func TestADeletedRecordWidensNothingUntilAsked(t *testing.T) {
 	tu.Fails(t, err, "init --generator wildcard")
 	tu.Contains(t, run(t, cp.Client, generator(rbac.Wildcard)).String(), "is widened")
 	tu.Equal(t, holding(t, cp), rbac.Wildcard)
+
+	run(t, cp.Client, generator(rbac.Confined))
+	cp.Delete(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"))
+	tu.Must(workflow.Remove(t.Context(), cp.Client, []workflow.Task{generator("")}, workflow.All()))(t)
+	tu.Equal(t, len(cp.Snapshot(t)), 0)
 }
 
 // holding returns what the generator can do at this moment: nothing, an agent's objects, or anything.

@@ -53,13 +53,22 @@ func Prune() workflow.Task {
 		if err != nil {
 			return err
 		}
-		return prune(ctx, step, secrets, time.Now())
+		return prune(ctx, step, secrets, func(s Stored) string { return expired(s, time.Now()) })
 	}).WithPermissions(secretPermission("list"), secretPermission("delete"))
 }
 
-func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, now time.Time) error {
+func expired(s Stored, now time.Time) string {
+	if s.Expired(now) {
+		return "expired"
+	}
+	return ""
+}
+
+// prune deletes each token for which why gives a reason.
+func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, why func(Stored) string) error {
 	for _, secret := range secrets {
-		if !FromSecret(secret).Expired(now) || secret.DeletionTimestamp != nil {
+		reason := why(FromSecret(secret))
+		if reason == "" || secret.DeletionTimestamp != nil {
 			continue
 		}
 		ref, deleted := secretRef(secret.Name), true
@@ -79,7 +88,7 @@ func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, n
 			return err
 		}
 		if deleted {
-			step.Record(workflow.Entry{Ref: ref, Action: workflow.Deleted, Note: "expired"})
+			step.Record(workflow.Entry{Ref: ref, Action: workflow.Deleted, Note: reason})
 		}
 	}
 	return nil

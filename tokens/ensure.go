@@ -38,9 +38,9 @@ type Spec struct {
 
 // Ensure returns the task "token/<id>", which stores the token.
 //
-// A live token keeps its expiry. One that is missing or has expired gets a whole
-// TTL, so a loop that ensures one fixed token keeps it usable for good; use
-// [Standing] there.
+// A live token keeps its expiry. One that is missing, has expired or has no
+// expiry without NeverExpire gets a whole TTL, so a loop that ensures one fixed
+// token keeps it usable for good; use [Standing] there.
 func Ensure(spec Spec) workflow.Task {
 	name := strings.TrimSuffix("token/"+spec.Token.id, "/")
 	err := spec.validate()

@@ -55,15 +55,10 @@ func List(ctx context.Context, client kubernetes.Interface) ([]Stored, error) {
 	return stored, nil
 }
 
-// Get returns the token with this id. Its error satisfies apierrors.IsNotFound if there is none.
-func Get(ctx context.Context, client kubernetes.Interface, id string) (Stored, error) {
-	id, err := parseID(id)
-	if err != nil {
-		return Stored{}, fmt.Errorf("token id: %w", err)
-	}
+func get(ctx context.Context, client kubernetes.Interface, id string) (Stored, error) {
 	ref := secretRef(secretFor(id).Name)
 	var stored Stored
-	err = workflow.Do(ctx, "get", ref, func() error {
+	err := workflow.Do(ctx, "get", ref, func() error {
 		secret, err := client.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if err == nil {
 			stored = FromSecret(secret)

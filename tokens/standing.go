@@ -40,6 +40,7 @@ type Standing struct {
 // Task returns the task "standing-token/<name>". It mints a token when there is
 // none or the current one is half spent, leaves the old one to expire, and
 // deletes this name's expired ones. Replicas that race settle on one token.
+// After the TTL is shortened, tokens that would outlive it are deleted.
 func (s Standing) Task() workflow.Task {
 	name := "standing-token/" + s.name()
 	if err := s.validate(); err != nil {
@@ -64,7 +65,7 @@ func (s Standing) Current(ctx context.Context, client kubernetes.Interface) (tok
 		return Token{}, time.Time{}, err
 	}
 	if l.current() != "" {
-		stored, err := Get(ctx, client, l.current())
+		stored, err := get(ctx, client, l.current())
 		if err != nil && !apierrors.IsNotFound(err) {
 			return Token{}, time.Time{}, err
 		}
@@ -104,9 +105,21 @@ func (s Standing) renewAt(stored Stored) time.Time {
 	return stored.Expires.Add(-(s.spec(Token{}).ttl() / 2).Truncate(time.Second))
 }
 
+// clockSlack keeps a replica whose clock is behind from taking a fresh token for too long-lived.
+const clockSlack = 5 * time.Minute
+
+// unwanted says why a token of this name should be deleted, if it should.
+func (s Standing) unwanted(stored Stored) string {
+	spec := s.spec(Token{})
+	if stored.Expires == nil || stored.Expires.Sub(spec.now()) > spec.ttl()+clockSlack {
+		return "it would outlive the TTL"
+	}
+	return expired(stored, spec.now())
+}
+
 func (s Standing) usable(stored Stored) bool {
 	spec := s.spec(Token{})
-	return stored.Labels[StandingLabel] == s.name() && stored.Live(spec.now()) && stored.Expires != nil &&
+	return stored.Labels[StandingLabel] == s.name() && stored.Problem == "" && s.unwanted(stored) == "" &&
 		slices.Equal(stored.Groups, spec.groups()) && slices.Equal(stored.Usages, sortedSet(spec.usages()))
 }
 
@@ -131,7 +144,7 @@ func (s Standing) reconcile(ctx context.Context, step *workflow.Step) error {
 				if !minted[stored.ID] {
 					step.Record(workflow.Entry{Ref: secretRef(own[i].Name), Action: workflow.Unchanged})
 				}
-				return prune(ctx, step, own, now)
+				return prune(ctx, step, own, s.unwanted)
 			}
 		}
 		// However many rounds it takes, the ledger gets one line in the report.
@@ -140,7 +153,7 @@ func (s Standing) reconcile(ctx context.Context, step *workflow.Step) error {
 		}
 		if step.DryRun {
 			step.Record(workflow.Entry{Ref: secretRef(secretFor(cmp.Or(l.next(), "??????")).Name), Action: workflow.Created})
-			return prune(ctx, step, own, now)
+			return prune(ctx, step, own, s.unwanted)
 		}
 		if id := l.next(); id != "" && indexOf(all, id) < 0 {
 			if err := s.mint(ctx, step, id); err != nil {

@@ -113,6 +113,14 @@ func TestADeletedTokenIsReplacedAndNeverRevived(t *testing.T) {
 	})
 }
 
+func TestAShorterTTLTakesEffectAtOnce(t *testing.T) {
+	client := tu.NewFake()
+	long, _ := pass(t, client, tokens.Standing{TTL: 1000 * time.Hour})
+	short, renewAt := pass(t, client, tokens.Standing{TTL: time.Hour})
+	tu.Equal(t, short != long && time.Until(renewAt) <= 30*time.Minute, true)
+	tu.Equal(t, countTokens(t, client), 1)
+}
+
 func TestADryRunOfAStandingTokenPredictsTheWrites(t *testing.T) {
 	client := tu.NewFake()
 	actions := func(r workflow.Report) (lines []string) {

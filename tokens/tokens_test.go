@@ -72,7 +72,7 @@ func TestEnsure(t *testing.T) {
 	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
 		start := time.Now().Truncate(time.Second)
 		spec := tokens.Spec{Token: tu.Must(tokens.Parse(sample))(t), Now: at(start)}
-		expiry := func() *time.Time { return tu.Must(tokens.Get(t.Context(), b.Client, "abcdef"))(t).Expires }
+		expiry := func() *time.Time { return tu.Must(tokens.List(t.Context(), b.Client))(t)[0].Expires }
 
 		run(t, b.Client, tokens.Ensure(spec))
 		data := map[string]string{}

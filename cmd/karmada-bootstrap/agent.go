@@ -1,9 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,17 +13,42 @@ import (
 )
 
 func agentCommand() *cobra.Command {
-	add, opts := agentChange("add", "Give agents their rights, or bring them up to date", rbac.Agents)
+	add, opts := agentChange("add", "Give agents their rights, or bring them up to date", rbac.ValidateClusterName, addAgents)
 	updateClusterFlag(add, &opts.UpdateCluster)
-	remove, _ := agentChange("remove", "Take agents' rights away, whoever gave them", rbac.RemoveAgents)
+	// A reserved name can have been registered by other means, and must be removable.
+	removable := func(name string) error {
+		_, err := rbac.RemoveAgents(rbac.AgentOptions{}, name).Objects()
+		return err
+	}
+	remove, _ := agentChange("remove", "Take agents' rights away, whoever gave them", removable, rbac.RemoveAgents)
 	return group("agent", "Manage the rights of each cluster's agent", add, remove, agentList())
+}
+
+// addAgents is rbac.Agents in the recorded cluster namespace, unless one is named.
+func addAgents(opts rbac.AgentOptions, names ...string) workflow.Task {
+	problems := make([]error, len(names))
+	for i, name := range names {
+		problems[i] = rbac.ValidateClusterName(name)
+	}
+	if opts.ClusterNamespace != "" || errors.Join(problems...) != nil {
+		return rbac.Agents(opts, names...)
+	}
+	return workflow.Func("agents", func(ctx context.Context, step *workflow.Step) error {
+		recorded, err := rbac.RecordedGenerator(ctx, step.Client)
+		if err != nil {
+			return fmt.Errorf("%w; or pass --cluster-namespace", err)
+		}
+		opts.ClusterNamespace = recorded.ClusterNamespace
+		_, err = step.Run(ctx, []workflow.Task{rbac.Agents(opts, names...)})
+		return err
+	})
 }
 
 func updateClusterFlag(cmd *cobra.Command, value *bool) {
 	cmd.Flags().BoolVar(value, "update-cluster", false, "let the agent update its own Cluster, as it must to change its region or zone")
 }
 
-func agentChange(verb, short string, task func(rbac.AgentOptions, ...string) workflow.Task) (*cobra.Command, *rbac.AgentOptions) {
+func agentChange(verb, short string, check func(string) error, task func(rbac.AgentOptions, ...string) workflow.Task) (*cobra.Command, *rbac.AgentOptions) {
 	cmd := &cobra.Command{Use: verb + " NAME...", Short: short}
 	conn, r, opts := karmadaFlags(cmd), runnerFlags(cmd), &rbac.AgentOptions{}
 	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
@@ -31,7 +56,7 @@ func agentChange(verb, short string, task func(rbac.AgentOptions, ...string) wor
 	concurrency := cmd.Flags().Int("concurrency", 16, "most requests in flight")
 	cmd.RunE = func(_ *cobra.Command, names []string) error {
 		if *file != "" {
-			more, err := readNames(cmd, *file)
+			more, err := readNames(cmd, *file, check)
 			if err != nil {
 				return wrongCall(err)
 			}
@@ -44,23 +69,6 @@ func agentChange(verb, short string, task func(rbac.AgentOptions, ...string) wor
 		return r.runOn(conn, task(*opts, names...))
 	}
 	return cmd, opts
-}
-
-func readNames(cmd *cobra.Command, path string) ([]string, error) {
-	in := cmd.InOrStdin()
-	if path != standardStream {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		in = file
-	}
-	names, err := rbac.ReadClusterNames(in)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return names, nil
 }
 
 func agentList() *cobra.Command {

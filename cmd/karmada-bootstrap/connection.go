@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -113,43 +112,4 @@ func newClient(config *rest.Config) (kubernetes.Interface, error) {
 		return nil, wrongCall(fmt.Errorf("kubeconfig: %w", err))
 	}
 	return client, nil
-}
-
-// address holds the flags that say what to publish in cluster-info.
-type address struct{ endpoint, caFile string }
-
-func addressFlags(cmd *cobra.Command, endpointDefault, caDefault string) *address {
-	a := &address{}
-	cmd.Flags().StringVar(&a.endpoint, "endpoint", "", "`URL` at which members reach the API server"+endpointDefault)
-	cmd.Flags().StringVar(&a.caFile, "ca-file", "", "PEM `file` of the CAs that members are to trust"+caDefault)
-	return a
-}
-
-// overrideFlags is addressFlags for a command that has a kubeconfig to fall back on.
-func overrideFlags(cmd *cobra.Command) *address {
-	return addressFlags(cmd, " (default the published one, else the kubeconfig's)", " (default the kubeconfig's)")
-}
-
-// info takes from config what the flags leave open.
-func (a *address) info(config *rest.Config) (clusterinfo.Info, error) {
-	source := rest.Config{Host: cmp.Or(a.endpoint, config.Host), TLSClientConfig: config.TLSClientConfig}
-	if a.caFile != "" {
-		source.TLSClientConfig = rest.TLSClientConfig{CAFile: a.caFile}
-	}
-	info, err := clusterinfo.FromRESTConfig(&source)
-	return info, wrongCall(err)
-}
-
-// connect returns a client, and what to publish.
-func (a *address) connect(c *connection) (kubernetes.Interface, clusterinfo.Info, error) {
-	config, err := c.config()
-	if err != nil {
-		return nil, clusterinfo.Info{}, err
-	}
-	info, err := a.info(config)
-	if err != nil {
-		return nil, clusterinfo.Info{}, err
-	}
-	client, err := newClient(config)
-	return client, info, err
 }

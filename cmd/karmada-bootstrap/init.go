@@ -28,7 +28,7 @@ and objects that another installer made correctly are left unwritten.`,
 		if issue.printCommand && *r.format == jsonFormat {
 			return wrongCall(errors.New("--print-register-command and -o json both want standard output"))
 		}
-		if err := issue.requirePrint("ttl", "cluster-name", "agent-image"); err != nil {
+		if err := issue.check("ttl", "cluster-name", "agent-image"); err != nil {
 			return err
 		}
 		client, info, err := addr.connect(conn)
@@ -54,11 +54,11 @@ and objects that another installer made correctly are left unwritten.`,
 func recipeFlags(cmd *cobra.Command, generatorDefault string) *bootstrap.Config {
 	cfg := &bootstrap.Config{}
 	cmd.Flags().StringVar((*string)(&cfg.Generator), "generator", "", "the generator's `mode`: wildcard, confined or none (default "+generatorDefault+")")
-	clusterNamespaceFlag(cmd, &cfg.ClusterNamespace)
+	cmd.Flags().StringVar(&cfg.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials, which confined and none record (default "+rbac.DefaultClusterNamespace+")")
 	cmd.Flags().StringToStringVar(&cfg.Labels, "label", nil, "`key=value` to put on the objects that are created; may be repeated")
 	return cfg
 }
 
 func clusterNamespaceFlag(cmd *cobra.Command, value *string) {
-	cmd.Flags().StringVar(value, "cluster-namespace", "", "`namespace` of the members' credentials (default "+rbac.DefaultClusterNamespace+")")
+	cmd.Flags().StringVar(value, "cluster-namespace", "", "`namespace` of the members' credentials (default the recorded one, else "+rbac.DefaultClusterNamespace+")")
 }

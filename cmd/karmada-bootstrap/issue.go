@@ -37,10 +37,18 @@ func issueFlags(cmd *cobra.Command) *issuer {
 	return i
 }
 
-// requirePrint refuses flags that would otherwise be ignored.
-func (i *issuer) requirePrint(flags ...string) error {
-	if at := slices.IndexFunc(flags, i.cmd.Flags().Changed); at >= 0 && !i.printCommand {
-		return wrongCall(fmt.Errorf("--%s needs --print-register-command", flags[at]))
+// check refuses bad flags, and those of the dependents that would be ignored.
+func (i *issuer) check(dependents ...string) error {
+	err := cmp.Or(requireFlag(i.cmd, "print-register-command", dependents...), checkImage(i.agentImage))
+	if err == nil && i.clusterName != "" {
+		err = rbac.ValidateClusterName(i.clusterName)
+	}
+	return wrongCall(err)
+}
+
+func requireFlag(cmd *cobra.Command, name string, dependents ...string) error {
+	if at := slices.IndexFunc(dependents, cmd.Flags().Changed); at >= 0 && !cmd.Flags().Changed(name) {
+		return fmt.Errorf("--%s needs --%s", dependents[at], name)
 	}
 	return nil
 }
@@ -64,9 +72,6 @@ func (i *issuer) run(r *runner, client kubernetes.Interface, before []workflow.T
 		composed = err == nil
 		return err
 	})
-	if err := i.checkCommandFlags(); err != nil {
-		compose = workflow.Invalid("register-command", err)
-	}
 	tasks := slices.Concat(before, []workflow.Task{compose, tokens.Ensure(i.spec)})
 	if i.printCommand {
 		tasks = append(tasks, bootstrap.WaitReady(token, i.timeout)...)
@@ -89,15 +94,6 @@ func (i *issuer) registerCommand(ctx context.Context, client kubernetes.Interfac
 	command.ClusterName, command.AgentImage = i.clusterName, i.agentImage
 	command.ClusterNamespace = cmp.Or(i.clusterNamespace, command.ClusterNamespace)
 	return command.Register()
-}
-
-func (i *issuer) checkCommandFlags() error {
-	if i.clusterName != "" {
-		if err := rbac.ValidateClusterName(i.clusterName); err != nil {
-			return err
-		}
-	}
-	return checkImage(i.agentImage)
 }
 
 func checkImage(image string) error {

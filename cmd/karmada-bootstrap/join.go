@@ -22,7 +22,7 @@ are missing, the output is still written and the exit code is 1.`,
 	var opts join.Options
 	input, out := memberFlags(cmd), destinationFlags(cmd)
 	cmd.Flags().StringVar(&opts.ClusterName, "cluster-name", "", "`name` of this member")
-	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
+	cmd.Flags().StringVar(&opts.ClusterNamespace, "cluster-namespace", rbac.DefaultClusterNamespace, "`namespace` of the members' credentials, in which the agent's rights are checked")
 	cmd.Flags().DurationVar(&opts.Validity, "cert-validity", 0, "how long the certificate should last (default 365 days)")
 	cmd.Flags().DurationVar(&opts.Timeout, "timeout", 2*time.Minute, "how long to wait for the certificate")
 	require(cmd, "token", "cluster-name")
@@ -54,7 +54,8 @@ are missing, the output is still written and the exit code is 1.`,
 			fmt.Fprintln(stderr, "warning: could not check the agent's rights:", creds.Unreviewed)
 		}
 		if len(creds.Lacks) > 0 {
-			return fmt.Errorf("the credentials are written and good, but the agent lacks rights, such as %s; on the control plane, run `karmada-bootstrap agent add %s`", creds.Lacks[0], creds.ClusterName)
+			return fmt.Errorf("the credentials are written and good, but the agent lacks rights, such as %s; on the control plane, run `karmada-bootstrap agent add %s --cluster-namespace %s`",
+				creds.Lacks[0], creds.ClusterName, opts.ClusterNamespace)
 		}
 		return nil
 	}

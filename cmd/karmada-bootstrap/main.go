@@ -44,7 +44,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	// Any error before this hook is cobra's, about flags or arguments.
 	parsed := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), checkDurations(cmd))
 		parsed = err == nil
 		return err
 	}
@@ -59,6 +59,16 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return exitWrongCall
 	}
 	return exitFailure
+}
+
+// checkDurations holds for every command: no time is negative, and no time limit is zero.
+func checkDurations(cmd *cobra.Command) error {
+	for _, name := range []string{"ttl", "wait", "timeout"} {
+		if d, err := cmd.Flags().GetDuration(name); err == nil && (d < 0 || d == 0 && name == "timeout") {
+			return fmt.Errorf("--%s: %s is too short", name, d)
+		}
+	}
+	return nil
 }
 
 // group returns a command that only holds others. Left to itself, cobra exits

@@ -81,15 +81,21 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 		"init --generator open":            "want wildcard, confined or none",
 		"init --label a=b/c":               "labels",
 		"init --ttl 1h":                    "needs --print-register-command",
-		"init --print-register-command --ttl -1h":                "ttl",
-		"init --print-register-command --cluster-name A":         "cluster name",
-		"init --print-register-command --generator none":         "invite",
-		"render --endpoint a.example":                            "ca-file",
-		"token create --groups admins":                           `group "admins"`,
-		"token delete " + token + "0":                            "malformed",
-		"agent add":                                              "no cluster",
-		"agent add a --concurrency 0":                            "concurrency",
-		"agent add --from-file " + tu.File(t, "names", "a\n\nB"): "line 3",
+		"init --print-register-command --ttl -1h":                  "ttl",
+		"init --print-register-command --cluster-name A":           "cluster name",
+		"init --print-register-command --generator none":           "invite",
+		"render --endpoint a.example":                              "ca-file",
+		"token create --groups admins":                             `group "admins"`,
+		"token delete " + token + "0":                              "malformed",
+		"token create --groups=":                                   "at least one",
+		"token create --print-register-command --timeout 0":        "--timeout",
+		"init --dry-run --print-register-command --cluster-name A": "cluster name",
+		"invite a --timeout -1s":                                   "--timeout",
+		"doctor --wait -1s":                                        "--wait",
+		"ocm init --cluster-name a":                                "needs --print-join-command",
+		"agent add":                                                "no cluster",
+		"agent add a --concurrency 0":                              "concurrency",
+		"agent add --from-file " + tu.File(t, "names", "a\n\nB"):   "line 3",
 	} {
 		got := call(t, 2, line)
 		tu.Contains(t, got.stderr, want)
@@ -110,6 +116,7 @@ func TestInit(t *testing.T) {
 	tu.Omits(t, got.stderr, tu.Flag(got.stdout, "--token")[7:])
 	tu.Must(tu.Register(t, got.stdout, "member1"))(t)
 
+	tu.Contains(t, call(t, 0, "init --ca-file", tu.File(t, "ca.crt", tu.NewCA(t).Cert)).stderr, "lacks the CA")
 	call(t, 0, "init --endpoint karmada.example:5443/")
 	tu.Equal(t, decode[workflow.Report](t, call(t, 0, "init -o json").stdout).Changed(), false)
 	tu.Contains(t, call(t, 0, "token create --print-register-command --agent-image registry.example/agent:1").stdout,
@@ -157,6 +164,27 @@ func TestAgent(t *testing.T) {
 	tu.Contains(t, call(t, 0, "agent remove a").stderr, "restores these rights")
 	tu.Contains(t, strings.Join(strings.Fields(call(t, 0, "agent list").stdout), " "), "a present lacking: ", "and 5 more", "b absent complete")
 	tu.Equal(t, len(decode[[]rbac.AgentStatus](t, call(t, 0, "agent list -o json").stdout)), 2)
+}
+
+func TestAgentsGoInTheRecordedNamespaceAndAnyCanBeRemoved(t *testing.T) {
+	cp := plane(t)
+	call(t, 0, "init --generator none --cluster-namespace members")
+	tu.Contains(t, call(t, 0, "agent add a").stdout, "Role members/system:karmada:a:agent-secret created")
+	cp.Create(t, tu.AgentObjects(t, "a-impersonator")...)
+	tu.Contains(t, callWith(t, "a-impersonator", 0, "agent remove --from-file -").stdout, "6 deleted")
+}
+
+func TestFilesOfNames(t *testing.T) {
+	read := func(text string) ([]string, error) {
+		return readNames(nil, tu.File(t, "names", text), rbac.ValidateClusterName)
+	}
+	for _, text := range []string{"a\nb\n", "\ufeff# fleet\r\n\r\n  a  # Berlin\r\nb\u00a0\r\na", "a\rb", "\xff\xfea\x00\n\x00b\x00"} {
+		tu.Equal(t, tu.Must(read(text))(t), []string{"a", "b"})
+	}
+	_, err := read("a\r\n\r\nB\r\nc d\r\nabcdef.0123456789abcde")
+	tu.Fails(t, err, `line 3: cluster name "B"`, `line 4: cluster name "c d"`, "line 5: cluster name: this looks like a token")
+	_, err = read(strings.Repeat("\n", 4<<20+1))
+	tu.Fails(t, err, "limit of 4 MiB")
 }
 
 func TestThePrintedPermissionsLetANonAdminRunInit(t *testing.T) {

@@ -31,6 +31,9 @@ is reused until half its life is gone. What "clusteradm init" set up is left unw
 		if problems := validation.IsDNS1123Label(*cluster); *cluster != "" && len(problems) > 0 {
 			return wrongCall(fmt.Errorf("cluster name %q: %s", *cluster, problems[0]))
 		}
+		if err := requireFlag(cmd, "print-join-command", "cluster-name"); err != nil {
+			return wrongCall(err)
+		}
 		if cfg.TTL == 0 {
 			return wrongCall(errors.New("ttl: the token must expire"))
 		}
@@ -42,7 +45,7 @@ is reused until half its life is gone. What "clusteradm init" set up is left unw
 		if err := r.run(client, ocm.Tasks(cfg)); err != nil || !r.reportToStderr {
 			return err
 		}
-		line, err := ocm.JoinCommand(cmd.Context(), client, cfg, *cluster, time.Minute)
+		line, err := ocm.JoinCommand(cmd.Context(), client, cfg, ocm.JoinOptions{ClusterName: *cluster, Wait: time.Minute})
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), line)
 		}

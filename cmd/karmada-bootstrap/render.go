@@ -1,10 +1,13 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
 func renderCommand() *cobra.Command {
@@ -25,6 +28,9 @@ refused with "in force":
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		if cfg.Info, err = addr.info(&rest.Config{}); err != nil {
 			return err
+		}
+		if cfg.Generator == rbac.None {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning: applying YAML deletes nothing; on a control plane that has a generator, prune its role and binding or run init")
 		}
 		if cmd.Flags().Changed("stage") {
 			_, err = bootstrap.RenderStage(cmd.OutOrStdout(), *cfg, *stage)

@@ -23,8 +23,11 @@ func tokenCreate() *cobra.Command {
 	cmd.Flags().StringVar(&issue.spec.Description, "description", "", "what the token is for")
 	cmd.Flags().StringSliceVar(&issue.spec.Groups, "groups", []string{tokens.Group}, "groups that the token authenticates as")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if err := issue.requirePrint("cluster-name", "agent-image"); err != nil {
+		if err := issue.check("cluster-name", "agent-image"); err != nil {
 			return err
+		}
+		if len(issue.spec.Groups) == 0 {
+			return wrongCall(errors.New("--groups: name at least one"))
 		}
 		if issue.printCommand && !slices.Contains(issue.spec.Groups, tokens.Group) {
 			return wrongCall(errors.New("--groups: the register command works only for a token in " + tokens.Group))

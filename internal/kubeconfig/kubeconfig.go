@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 )
 
@@ -25,11 +25,7 @@ func Parse(data []byte) (*clientcmdapi.Config, error) {
 	}
 	config, err := clientcmd.Load(textfile.Clean(data))
 	if err != nil {
-		// For a repeated name and a missing kind, client-go goes on to quote the
-		// whole input, tokens and keys included.
-		text, _, _ := strings.Cut(err.Error(), " in list: ")
-		text, _, _ = strings.Cut(text, " in '")
-		return nil, errors.New("does not parse: " + text)
+		return nil, errors.New("does not parse: " + redact.YAML(err))
 	}
 	return config, nil
 }

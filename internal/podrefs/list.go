@@ -73,14 +73,20 @@ func (l *lister) add(ref workflow.Ref, obj workflow.Object) {
 		return
 	}
 	pod, idle := podOf(obj)
-	w := Workload{Ref: ref, UID: obj.GetUID(), Idle: idle}
-	for _, owner := range obj.GetOwnerReferences() {
-		w.Owners = append(w.Owners, owner.UID)
-	}
+	w := Workload{Ref: ref, UID: obj.GetUID(), Owners: Owners(obj), Idle: idle}
 	if pod != nil && obj.GetDeletionTimestamp() == nil {
 		w.Needs = needsOf(pod, l.accounts)
 	}
 	l.found = append(l.found, w)
+}
+
+// Owners returns the UIDs of the owners of obj.
+func Owners(obj metav1.Object) []types.UID {
+	var uids []types.UID
+	for _, owner := range obj.GetOwnerReferences() {
+		uids = append(uids, owner.UID)
+	}
+	return uids
 }
 
 // podOf returns nil for what has finished.
@@ -145,4 +151,25 @@ func Uses(workloads []Workload) []Use {
 		}
 	}
 	return uses
+}
+
+// Needed names the object.
+func (u Use) Needed() workflow.Ref {
+	return workflow.Ref{Resource: strings.ToLower(u.Kind) + "s", Kind: u.Kind, Namespace: u.Workload.Namespace, Name: u.Name}
+}
+
+// Get reads an object that a Use needs.
+func Get(ctx context.Context, client kubernetes.Interface, ref workflow.Ref) (obj workflow.Object, err error) {
+	err = workflow.Do(ctx, "get", ref, func() (err error) {
+		switch core := client.CoreV1(); ref.Kind {
+		case Secret:
+			obj, err = core.Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		case ConfigMap:
+			obj, err = core.ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		default:
+			obj, err = core.ServiceAccounts(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		}
+		return err
+	})
+	return obj, err
 }

@@ -8,7 +8,21 @@ import (
 	"strings"
 )
 
-var tokenShape = regexp.MustCompile(`\b([a-z0-9]{6})\.[a-z0-9]{16}\b`)
+var (
+	// A token that has lost or gained a character is nearly as secret.
+	tokenShape = regexp.MustCompile(`(?i)\b([a-z0-9]{5,7})\.[a-z0-9]{14,18}\b`)
+	// An unquoted password that starts with * is read as an alias.
+	yamlAlias = regexp.MustCompile(`anchor '[^']*'`)
+)
+
+// YAML returns the text of a parser's error without the input that it quotes.
+func YAML(err error) string {
+	text := yamlAlias.ReplaceAllString(err.Error(), "anchor (quote a value that starts with *)")
+	for _, quoting := range []string{" in list: ", " in '", ", key: ", " `"} {
+		text, _, _ = strings.Cut(text, quoting)
+	}
+	return text
+}
 
 // Tokens masks anything shaped like a bootstrap token, which someone may have typed or pasted in the wrong place.
 func Tokens(text string) string { return tokenShape.ReplaceAllString(text, "$1.****************") }
