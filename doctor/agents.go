@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -25,7 +26,7 @@ func (e *exam) checkAgents(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(names) > 0 {
-		f.add(status, "karmada-bootstrap agent add NAME, or agent remove NAME, for "+some(names, ", "), "an agent's rights are too wide: %s", some(excess, "; "))
+		f.add(status, "karmada-bootstrap agent remove NAME, and then agent add NAME if it is a real one, for "+some(names, ", "), "an agent's rights are too wide: %s", some(excess, "; "))
 	}
 	f.okIfNone("no agent's objects grant more than the standard rights")
 	return nil
@@ -48,7 +49,7 @@ func (e *exam) checkClusterName(ctx context.Context, f *findings) error {
 	add := "karmada-bootstrap agent add " + name
 	switch i := slices.IndexFunc(agents, func(a rbac.AgentStatus) bool { return a.Name == name }); {
 	case i >= 0 && len(agents[i].Lacks) > 0:
-		if namespace := agents[i].ClusterNamespace; namespace != rbac.DefaultClusterNamespace {
+		if namespace := agents[i].ClusterNamespace; namespace != "" && namespace != cmp.Or(recorded.ClusterNamespace, rbac.DefaultClusterNamespace) {
 			add += " --cluster-namespace " + namespace
 		}
 		f.add(Fail, add, "the agent of %s lacks rights: %s", name, some(agents[i].Lacks, "; "))

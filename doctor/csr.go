@@ -8,35 +8,23 @@ import (
 	"strings"
 	"time"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-const (
-	// Karmada approves a CSR whose requester may create one of these.
-	approvalSubresource, renewalSubresource = "clusteragent", "selfclusteragent"
-
-	// A younger CSR may simply be on its way.
-	csrGrace = 3 * time.Second
-	// `karmadactl register` gives up after this long, so nobody waits for an older one.
-	csrAbandoned = 5 * time.Minute
-)
-
-func createCSR(subresource string) *authorizationv1.ResourceAttributes {
-	return &authorizationv1.ResourceAttributes{Verb: "create", Group: certificatesv1.GroupName, Resource: "certificatesigningrequests", Subresource: subresource}
-}
+// csrGrace is for a CSR that may simply be on its way.
+const csrGrace = 3 * time.Second
 
 // checkCSRs fails only for a CSR that someone may be waiting on and that no
 // later success has overtaken. Others linger for a day after their cause is cured.
 func (e *exam) checkCSRs(ctx context.Context, f *findings) error {
 	csrs, err := agentcsr.List(ctx, e.admin, func(csr *certificatesv1.CertificateSigningRequest) bool {
 		user, _ := agentcsr.Inspect(csr)
-		return strings.HasPrefix(user, rbac.AgentUser(""))
+		// karmadactl 1.11 asks for a node's name, so only its token gives it away.
+		return strings.HasPrefix(user, rbac.AgentUser("")) || forKarmada(csr.Spec.Groups)
 	})
 	if err != nil {
 		return err
@@ -56,7 +44,7 @@ func (e *exam) checkCSRs(ctx context.Context, f *findings) error {
 			return err
 		}
 		status := Fail
-		if refused || overtaken || age > csrAbandoned {
+		if refused || overtaken || agentcsr.Abandoned(csr) {
 			status = Warn
 		}
 		if !seen[fix] {
@@ -82,16 +70,15 @@ func (e *exam) diagnose(ctx context.Context, csr *certificatesv1.CertificateSign
 		return "stays pending: it is an invitation's, and no approver has decided it", "karmada-bootstrap approve --watch", nil
 	}
 
-	subresource := approvalSubresource
+	subresource := agentcsr.Approval
 	if user == csr.Spec.Username {
-		subresource = renewalSubresource
+		subresource = agentcsr.Renewal
 	}
-	ask := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: csr.Spec.Username, Groups: csr.Spec.Groups, ResourceAttributes: createCSR(subresource)}}
-	review, err := e.admin.AuthorizationV1().SubjectAccessReviews().Create(ctx, ask, metav1.CreateOptions{})
+	allowed, err := agentcsr.MayCreate(ctx, e.admin, csr.Spec.Username, csr.Spec.Groups, subresource)
 	if err != nil {
 		return "", "", err
 	}
-	if !review.Status.Allowed {
+	if !allowed {
 		return fmt.Sprintf("stays pending: its review is denied, since %s may not create certificatesigningrequests/%s", csr.Spec.Username, subresource),
 			runInit + ", and register again: Karmada does not look at a CSR twice", nil
 	}

@@ -25,7 +25,7 @@ func (p patient) post(csr tu.CSR) *certificatesv1.CertificateSigningRequest {
 func TestStuckCSRs(t *testing.T) {
 	p := prepare(t, tu.Shared(t))
 	agent := rbac.AgentUser("a")
-	pending, wrongSigner := p.post(tu.NewCSR(t, agent)), tu.NewCSR(t, agent)
+	pending, wrongSigner := p.post(tu.NewCSR(t, agent)), tu.NewCSR(t, "system:node:a")
 	wrongSigner.Spec.SignerName = certificatesv1.KubeAPIServerClientKubeletSignerName
 	p.post(wrongSigner)
 	p.Decide(t.Context(), p.post(tu.NewCSR(t, agent)), certificatesv1.CertificateDenied, "not today")

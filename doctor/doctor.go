@@ -62,13 +62,19 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 	report := runChecks(ctx, e.Timeout, e.checks())
 	if opts.Probe && ctx.Err() == nil {
 		// After the others, which would otherwise report on the probe's own token and CSR.
-		report.Findings = append(report.Findings, runChecks(ctx, probeSteps*e.Timeout, []check{{"probe", e.probe}}).Findings...)
+		probe := e.probe
+		if slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Check == "server" && f.Status != OK }) {
+			probe = func(context.Context, *findings) error {
+				return skipped("nothing is written to a server that may not be Karmada")
+			}
+		}
+		report.Findings = append(report.Findings, runChecks(ctx, probeSteps*e.Timeout, []check{{"probe", probe}}).Findings...)
 	}
 	return report, ctx.Err()
 }
 
-// Wait repeats [Run] until a pass has no failure and no check that went
-// unanswered. When the time is up it returns the last whole pass, and an error.
+// Wait repeats [Run] until a pass has no failure and no check that was refused or
+// timed out. When the time is up it returns the last whole pass, and an error.
 func Wait(ctx context.Context, opts Options, timeout time.Duration) (Report, error) {
 	for deadline := time.Now().Add(timeout); ; {
 		report, err := Run(ctx, opts)
@@ -98,6 +104,7 @@ func (e *exam) checks() []check {
 		{"leftovers", e.checkLeftovers}, {"generator", e.checkGenerator}, {"agents", e.checkAgents}, {"cluster-info", e.checkClusterInfo},
 		{"endpoint", e.checkEndpoint}, {"clock", e.checkClock}, {"anonymous", e.checkAnonymous},
 		{"token", e.checkTokens}, {"token-auth", e.checkTokenAuth}, {"signature", e.checkSignatures}, {"csr", e.checkCSRs},
+		{"invitations", e.checkInvitations},
 	}
 	if e.ClusterName != "" {
 		checks = append(checks, check{"cluster-name", e.checkClusterName})

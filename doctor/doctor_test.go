@@ -16,6 +16,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -134,6 +135,13 @@ func TestClusterInfo(t *testing.T) {
 	member := p.asMember()
 	member.Pins = tu.Must(p.cfg.Info.Pins())(t)
 	p.expect(member, "cluster-info", doctor.Fail, "no pin matches")
+
+	retired := tu.NewCA(t).Cert
+	p.run(clusterinfo.Publish(clusterinfo.Info{Server: p.Server, CA: slices.Concat(retired, p.CA.Cert)}))
+	member.Pins = tu.Must(clusterinfo.Info{CA: retired}.Pins())(t)
+	p.expect(member, "endpoint", doctor.Fail, "did not sign")
+	member.Pins, member.CA = nil, retired
+	p.expect(member, "endpoint", doctor.Fail, "the given CA")
 }
 
 func TestEndpoints(t *testing.T) {
@@ -180,6 +188,10 @@ func TestACheckThatHangsOrIsRefusedHidesNoOther(t *testing.T) {
 	opts = doctor.Options{Admin: p.As(t, "nobody")}
 	p.expect(opts, "objects", doctor.Unknown, "forbidden")
 	p.expect(opts, "anonymous", doctor.OK)
+	opts.Probe = true
+	report, err := doctor.Wait(t.Context(), opts, time.Millisecond)
+	tu.Fails(t, err, "not healthy")
+	tu.Omits(t, report.String(), "may be left")
 }
 
 func TestTokens(t *testing.T) {
@@ -228,7 +240,9 @@ func TestSignatures(t *testing.T) {
 
 func TestServerFlags(t *testing.T) {
 	p := prepare(t, tu.Start(t, tu.Options{NotKarmada: true}))
-	p.expect(p.asAdmin(), "server", doctor.Fail, "not Karmada")
+	probing := p.asAdmin()
+	probing.Probe = true
+	tu.Contains(t, p.expect(probing, "server", doctor.Fail, "not Karmada").String(), "nothing is written")
 	p.expect(p.asMember(), "server", doctor.Fail, "not Karmada")
 	p.expect(p.asAdmin(), "cluster-api", doctor.Fail, "not served")
 	// An aggregated API whose Service does not exist is unavailable, and nothing is dialled.
@@ -271,6 +285,29 @@ func TestGrantsWiderThanTheMode(t *testing.T) {
 	p.expect(p.asAdmin(), "agents", doctor.Fail, "too wide", "system:karmada:a:agent")
 	p.Patch(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"), "data: {mode: confined}")
 	p.expect(p.asAdmin(), "generator", doctor.Fail, "is not in force")
+}
+
+func TestInvitations(t *testing.T) {
+	p := prepare(t, tu.Shared(t))
+	made, _, err := invite.Create(t.Context(), p.Client, invite.Options{Cluster: "a", Wait: time.Minute})
+	tu.Check(t, err)
+	p.token = made.Command.Token
+	opts := p.asAdmin()
+	opts.Token = p.token
+	p.expect(opts, "invitations", doctor.OK)
+
+	p.post(tu.NewCSR(t, rbac.AgentUser("a")))
+	p.expect(opts, "csr", doctor.Fail, "approve --watch")
+	p.run(invite.Approve())
+	p.expect(opts, "invitations", doctor.Fail, "has been used")
+	opts.ClusterName = "b"
+	p.expect(opts, "invitations", doctor.Fail, "invites a, not b")
+
+	p.Delete(t, tu.Named("ClusterRoleBinding", "", "system:karmada:agent-bootstrap-invited"))
+	p.expect(opts, "invitations", doctor.Fail, tokens.InvitedGroup+" may not create")
+	p.expect(p.asMember(), "token", doctor.Fail, "may not create", "invite NAME")
+	p.Patch(t, tu.Named("ClusterRoleBinding", "", "system:karmada:agent-autoapprove-bootstrap"), `subjects: [{kind: Group, name: "system:bootstrappers"}]`)
+	p.expect(opts, "invitations", doctor.Fail, "for any name")
 }
 
 func TestWaitOutlastsARepair(t *testing.T) {

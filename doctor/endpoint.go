@@ -103,21 +103,36 @@ func (e *exam) checkEndpoint(ctx context.Context, f *findings) error {
 		}
 		f.add(Fail, "add it to the API server's certificate (certSANs), or use one of those names", "%s is not among the certificate's names: %s", host, strings.Join(names, ", "))
 	}
-	ca := e.CA
-	if len(ca) == 0 {
-		info, err := e.published(ctx)
-		if err != nil {
-			return err
-		}
-		if ca = info.CA; len(ca) == 0 {
-			return skipped("cluster-info has no usable CA")
-		}
-	}
-	if err := verify(c.chain, ca); err != nil {
-		f.add(Fail, runInit+" --ca-file FILE, with the CA that signed the server's certificate; a load balancer must pass TLS through",
-			"the CA does not verify the server at %s: %v", address, err)
+	if err := e.checkTrust(ctx, f, c); err != nil {
+		return err
 	}
 	f.okIfNone("%s answers, with a certificate that the CA verifies", address)
+	return nil
+}
+
+// checkTrust tries each CA that a member would verify the server with.
+func (e *exam) checkTrust(ctx context.Context, f *findings, c contact) error {
+	if len(e.CA) > 0 {
+		if err := verify(c.chain, e.CA); err != nil {
+			f.add(Fail, "pass the CA that signed the server's certificate as --ca-file", "the given CA does not verify the server at %s: %v", c.endpoint.Host, err)
+		}
+		if e.admin == nil {
+			return nil
+		}
+	}
+	info, err := e.published(ctx)
+	if err != nil {
+		return err
+	}
+	if len(info.CA) == 0 {
+		return skipped("cluster-info has no usable CA")
+	}
+	if err := verify(c.chain, info.CA); err != nil {
+		f.add(Fail, runInit+" --ca-file FILE, with the CA that signed the server's certificate; a load balancer must pass TLS through",
+			"the CA does not verify the server at %s: %v", c.endpoint.Host, err)
+	} else if pinned, _ := info.PinnedCA(e.Pins); pinned != nil && verify(c.chain, pinned) != nil {
+		f.add(Fail, e.newToken(ctx), "the pins match only a published CA that did not sign the server's certificate, so join refuses it")
+	}
 	return nil
 }
 
@@ -146,26 +161,4 @@ func localScope(host string) string {
 func inCluster(host string) bool {
 	labels := strings.Split(host, ".")
 	return len(labels) >= 3 && labels[2] == "svc"
-}
-
-const (
-	// The signer backdates certificates by five minutes, which is all the skew that they survive.
-	fatalSkew   = 5 * time.Minute
-	notableSkew = 30 * time.Second
-)
-
-func (e *exam) checkClock(ctx context.Context, f *findings) error {
-	c, _ := e.contact(ctx)
-	if c.skew == nil {
-		return skipped("the endpoint gave no time")
-	}
-	if skew := c.skew.Abs(); skew > notableSkew {
-		status := Warn
-		if skew > fatalSkew {
-			status = Fail
-		}
-		f.add(status, "set both clocks by NTP", "the clocks here and at the server are %s apart, so tokens and certificates seem expired or not yet valid", skew)
-	}
-	f.okIfNone("the clocks agree")
-	return nil
 }

@@ -14,13 +14,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
 // memberClient returns a client that sends the token, if there is a CA to trust
 // with it. A valid signature is enough: whoever made it has the token already.
 func (e *exam) memberClient(ctx context.Context) (kubernetes.Interface, error) {
-	const untrusted = skipped("the token is not sent to a server that nothing vouches for; pass --discovery-token-ca-cert-hash or --ca-file")
+	const untrusted = skipped("the token is not sent to a server that no matching --discovery-token-ca-cert-hash, --ca-file or signature vouches for")
 	c, err := e.contact(ctx)
 	if err != nil {
 		return nil, skipped("the endpoint cannot be reached")
@@ -72,9 +73,9 @@ func (e *exam) checkMembersToken(ctx context.Context, f *findings) error {
 	who, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if apierrors.IsUnauthorized(err) {
 		if configMap, err := e.clusterInfo(ctx); err == nil && clusterinfo.VerifySignature(configMap, e.Token) == nil {
-			f.add(Fail, enableAuth+"; or "+newToken, "the server signs for token %s and rejects it: bootstrap token authentication is off, or the token lacks that usage", e.Token.ID())
+			f.add(Fail, enableAuth+"; or "+e.newToken(ctx), "the server signs for token %s and rejects it: bootstrap token authentication is off, or the token lacks that usage", e.Token.ID())
 		} else {
-			f.add(Fail, newToken, "the server rejects token %s: it is absent, expired or mistyped", e.Token.ID())
+			f.add(Fail, e.newToken(ctx), "the server rejects token %s: it is absent, expired or mistyped", e.Token.ID())
 		}
 		return nil
 	}
@@ -83,22 +84,22 @@ func (e *exam) checkMembersToken(ctx context.Context, f *findings) error {
 	}
 	groups := who.Status.UserInfo.Groups
 	if !forKarmada(groups) {
-		f.add(Fail, newToken, "token %s is in the wrong group: it has %q, and needs %s", e.Token.ID(), groups, tokens.Group)
+		f.add(Fail, e.newToken(ctx), "token %s is in the wrong group: it has %q, and needs %s", e.Token.ID(), groups, tokens.Group)
 		return nil
 	}
 
-	needs := []string{""}
+	needs, fix := []string{""}, inviteAgain
 	if slices.Contains(groups, tokens.Group) {
-		needs = append(needs, approvalSubresource)
+		needs, fix = append(needs, agentcsr.Approval), runInit
 	}
 	for _, subresource := range needs {
-		ask := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: createCSR(subresource)}}
+		ask := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: agentcsr.Creating(subresource)}}
 		review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, ask, metav1.CreateOptions{})
 		if err != nil {
 			return err
 		}
 		if !review.Status.Allowed {
-			f.add(Fail, "on the control plane, "+runInit, "User %s may not create %s (API group %s)",
+			f.add(Fail, "on the control plane, "+fix, "User %s may not create %s (API group %s)",
 				who.Status.UserInfo.Username, strings.TrimSuffix("certificatesigningrequests/"+subresource, "/"), certificatesv1.GroupName)
 		}
 	}

@@ -31,16 +31,17 @@ func (e *exam) probe(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
-	csr, _, err := agentcsr.New("doctor-probe-"+token.ID(), probeLife)
+	csr, _, err := agentcsr.New("doctor-probe-"+token.ID(), probeLife, e.Timeout)
 	if err != nil {
 		return err
 	}
-	defer e.cleanUp(ctx, f, token, csr.Name)
-
 	spec := tokens.Spec{Token: token, TTL: probeLife, Description: "karmada-bootstrap doctor --probe"}
 	storing, cancel := e.uninterrupted(ctx)
 	defer cancel()
-	if _, err := workflow.Run(storing, e.admin, []workflow.Task{tokens.Ensure(spec)}); err != nil {
+	if _, err = workflow.Run(storing, e.admin, []workflow.Task{tokens.Ensure(spec)}); !isRefusal(err) {
+		defer e.cleanUp(ctx, f, token, csr.Name)
+	}
+	if err != nil {
 		return err
 	}
 	_, err = workflow.Run(ctx, e.admin, []workflow.Task{tokens.WaitAccepted(token, e.Timeout)})

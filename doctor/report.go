@@ -87,7 +87,7 @@ func (s skipped) Error() string { return string(s) }
 func (f *findings) couldNotCheck(err error) {
 
 	f.add(Unknown, "", "could not check: %v", err)
-	(*f)[len(*f)-1].unanswered = !isRefusal(err) && !errors.As(err, new(skipped))
+	(*f)[len(*f)-1].unanswered = !errors.As(err, new(skipped))
 }
 
 // some joins the first few items, since a fleet can have thousands.

@@ -96,7 +96,7 @@ func (e *exam) checkClusterInfo(ctx context.Context, f *findings) error {
 	}
 	if len(e.Pins) > 0 && len(certs) > 0 {
 		if _, err := info.PinnedCA(e.Pins); err != nil {
-			f.add(Fail, "karmada-bootstrap token create --print-register-command", "%v", err)
+			f.add(Fail, e.newToken(ctx), "%v", err)
 		}
 	}
 	f.okIfNone("cluster-info is well-formed, and publishes %s", info.Server)

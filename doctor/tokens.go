@@ -13,18 +13,29 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 const (
-	newToken    = "karmada-bootstrap token create --print-register-command"
+	inviteAgain = "karmada-bootstrap invite NAME"
 	enableAuth  = "run kube-apiserver with --enable-bootstrap-token-auth"
 	runSigner   = "run kube-controller-manager with bootstrapsigner among its --controllers"
 	signing     = "signing"
 	authUsage   = "authentication"
 	needsAToken = skipped("there is no live token to try; --probe makes one")
 )
+
+// newToken is the command that gives a working token in the control plane's mode.
+func (e *exam) newToken(ctx context.Context) string {
+	if e.admin != nil {
+		if recorded, _ := e.generator(ctx); recorded.Mode == rbac.None {
+			return inviteAgain
+		}
+	}
+	return "karmada-bootstrap token create --print-register-command, or " + inviteAgain
+}
 
 // grace is for a token that was made a moment ago. It leaves half of the check's time to spare.
 func (e *exam) grace() time.Duration { return min(2*time.Second, e.Timeout/2) }
@@ -36,7 +47,7 @@ func (e *exam) checkTokens(ctx context.Context, f *findings) error {
 	}
 	if !e.Token.IsZero() {
 		if problem := judge(e.Token, stored); problem != "" {
-			f.add(Fail, newToken, "token %s %s", e.Token.ID(), problem)
+			f.add(Fail, e.newToken(ctx), "token %s %s", e.Token.ID(), problem)
 		} else {
 			f.add(OK, "", "token %s is live, with the right group and usages", e.Token.ID())
 		}

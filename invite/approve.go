@@ -38,7 +38,8 @@ func Approve() workflow.Task {
 		// One CSR that cannot be decided must not hold up the others.
 		pass := pass{Step: step, pretended: map[string]*corev1.Secret{}}
 		var failures []error
-		for _, request := range pending {
+		// Newest first: a member that tries again has given up on its earlier CSR.
+		for _, request := range slices.Backward(pending) {
 			if err := pass.decide(ctx, request); err != nil {
 				failures = append(failures, fmt.Errorf("CSR %s: %w", request.Name, err))
 			}

@@ -14,21 +14,15 @@ import (
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-const (
-	// spentAnnotation names the one CSR that gets the agent's certificate.
-	spentAnnotation = "karmada-bootstrap/spent-on"
-	// generatorAnnotation names, with commas between, the CSRs that get the generator's.
-	generatorAnnotation = "karmada-bootstrap/generator-csrs"
-
-	// maxGeneratorCSRs lets a person retry `karmadactl register` twice.
-	maxGeneratorCSRs = 3
-)
+// maxGeneratorCSRs lets a person retry `karmadactl register` twice.
+const maxGeneratorCSRs = 3
 
 // denial is a reason to deny a CSR, as opposed to a failure to judge it.
 type denial string
@@ -50,32 +44,36 @@ func (p pass) claim(ctx context.Context, request *csr) (message string, err erro
 	// The UID ties a claim to the key in this CSR; names can be used again.
 	id := request.Name + "/" + string(request.UID)
 
-	err = workflow.Do(ctx, "update", workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: metav1.NamespaceSystem, Name: name}, func() error {
+	ref := workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: metav1.NamespaceSystem, Name: name}
+	err = workflow.Do(ctx, "update", ref, func() error {
 		secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return notLive
 		}
 		if err != nil {
-			return err
+			return &workflow.Error{Verb: "get", Ref: ref, Err: err}
 		}
 		secret = cmp.Or(p.pretended[name], secret)
-		cluster := secret.Labels[Label]
+		cluster := secret.Labels[invitation.ClusterLabel]
 		if stored := tokens.FromSecret(secret); !stored.Live(time.Now()) || rbac.ValidateClusterName(cluster) != nil {
 			return notLive
 		}
 
-		key, value := spentAnnotation, id
+		key, value := invitation.SpentAnnotation, id
 		switch user {
 		case rbac.AgentUser(cluster):
 			message, err = "the agent of "+cluster, p.mayBeAgent(ctx, secret, id)
 		case rbac.GeneratorUser:
-			key, message = generatorAnnotation, "the confined generator, for "+cluster
+			key, message = invitation.GeneratorAnnotation, "the confined generator, for "+cluster
 			value, err = p.mayBeGenerator(ctx, secret, string(request.UID))
 		default:
 			err = denial("the invitation is for the cluster " + cluster)
 		}
 		if err != nil || secret.Annotations[key] == value {
 			return err
+		}
+		if agentcsr.Abandoned(request) {
+			return denial("its sender has stopped waiting; the invitation is still good, so run the command again")
 		}
 		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, key, value)
 		if p.DryRun {
@@ -90,20 +88,20 @@ func (p pass) claim(ctx context.Context, request *csr) (message string, err erro
 	return message, err
 }
 
-const spent denial = "the invitation has been used"
+const spent denial = "the invitation has been used; if that was this member, invite it again"
 
-func (p pass) mayBeAgent(ctx context.Context, invitation *corev1.Secret, id string) error {
-	switch invitation.Annotations[spentAnnotation] {
+func (p pass) mayBeAgent(ctx context.Context, secret *corev1.Secret, id string) error {
+	switch secret.Annotations[invitation.SpentAnnotation] {
 	case id:
 		return nil
 	case "":
 	default:
 		return spent
 	}
-	if invitation.Labels[rejoinLabel] == "true" {
+	if secret.Labels[invitation.RejoinLabel] == "true" {
 		return nil
 	}
-	taken, err := karmada.ClusterExists(ctx, p.Client, invitation.Labels[Label])
+	taken, err := karmada.ClusterExists(ctx, p.Client, secret.Labels[invitation.ClusterLabel])
 	if taken {
 		return denial("another cluster has taken the name since the invitation was made")
 	}
@@ -111,16 +109,16 @@ func (p pass) mayBeAgent(ctx context.Context, invitation *corev1.Secret, id stri
 }
 
 // mayBeGenerator returns the list of the generator's CSRs with this one in it.
-func (p pass) mayBeGenerator(ctx context.Context, invitation *corev1.Secret, uid string) (string, error) {
-	claims := strings.FieldsFunc(invitation.Annotations[generatorAnnotation], func(r rune) bool { return r == ',' })
+func (p pass) mayBeGenerator(ctx context.Context, secret *corev1.Secret, uid string) (string, error) {
+	claims := strings.FieldsFunc(secret.Annotations[invitation.GeneratorAnnotation], func(r rune) bool { return r == ',' })
 	if !slices.Contains(claims, uid) {
 		claims = append(claims, uid)
 	}
 	const useJoin = "; use `karmada-bootstrap join`"
 	switch {
-	case invitation.Annotations[spentAnnotation] != "":
+	case secret.Annotations[invitation.SpentAnnotation] != "":
 		return "", spent
-	case invitation.Labels[rejoinLabel] == "true":
+	case secret.Labels[invitation.RejoinLabel] == "true":
 		return "", denial("an invitation to rejoin gives no generator certificate" + useJoin)
 	case len(claims) > maxGeneratorCSRs:
 		return "", denial("the invitation has had all its generator certificates" + useJoin)

@@ -9,29 +9,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-const (
-	// Label holds the cluster's name on an invitation's Secret.
-	Label = "karmada-bootstrap/invitation"
-	// rejoinLabel marks an invitation for a name that is taken.
-	rejoinLabel = "karmada-bootstrap/rejoin"
-
-	defaultTTL = time.Hour
-)
+const defaultTTL = time.Hour
 
 // ErrTaken means that a Cluster has the name, and [Options.Rejoin] is not set.
 var ErrTaken = errors.New("the name is taken")
@@ -44,11 +33,14 @@ type Options struct {
 	// Rejoin allows a name that is taken, for a member that was rebuilt or whose
 	// certificate expired. The invitation then works with join only.
 	Rejoin bool
-	// Agent shapes the agent's rights. Its cluster namespace defaults to the recorded one.
+	// Agent shapes the agent's rights. Where it is silent, an existing agent keeps
+	// what it has, and a new one gets the recorded cluster namespace.
 	Agent rbac.AgentOptions
 	// Labels go on every object that is created.
 	Labels map[string]string
 	// Wait, if set, is how long to wait for each thing that the command needs.
+	// It also has Create check that Karmada would not approve the invitation by
+	// itself, so set it on any real server.
 	Wait time.Duration
 }
 
@@ -86,7 +78,7 @@ func Create(ctx context.Context, client kubernetes.Interface, opts Options, runO
 	c := creation{Options: opts, token: token}
 	report, err := workflow.Run(ctx, client, []workflow.Task{workflow.Func("invite", c.run).WithLabels(opts.Labels)}, runOpts...)
 	if err == nil {
-		return c.invitation, report, nil
+		return c.result, report, nil
 	}
 	if c.stored {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
@@ -100,87 +92,10 @@ func Create(ctx context.Context, client kubernetes.Interface, opts Options, runO
 func (o Options) spec(token tokens.Token) tokens.Spec {
 	spec := tokens.Spec{
 		Token: token, TTL: cmp.Or(o.TTL, defaultTTL), Groups: []string{tokens.InvitedGroup},
-		Description: "invitation for " + o.Cluster, Labels: map[string]string{Label: o.Cluster},
+		Description: "invitation for " + o.Cluster, Labels: map[string]string{invitation.ClusterLabel: o.Cluster},
 	}
 	if o.Rejoin {
-		spec.Labels[rejoinLabel] = "true"
+		spec.Labels[invitation.RejoinLabel] = "true"
 	}
 	return spec
-}
-
-type creation struct {
-	Options
-	token      tokens.Token
-	invitation Invitation
-	stored     bool
-}
-
-func (c *creation) run(ctx context.Context, step *workflow.Step) error {
-	command, err := bootstrap.CommandFor(ctx, step.Client, c.token)
-	if err != nil {
-		return err
-	}
-	c.Agent.ClusterNamespace = cmp.Or(c.Agent.ClusterNamespace, command.ClusterNamespace)
-	// The confined generator is refused in any namespace but the recorded one.
-	register := command.Generator == rbac.Confined && !c.Rejoin && c.Agent.ClusterNamespace == command.ClusterNamespace
-	command.ClusterName, command.ClusterNamespace = c.Cluster, c.Agent.ClusterNamespace
-	c.invitation = Invitation{Command: command, Register: register}
-
-	if !c.Rejoin {
-		taken, err := karmada.ClusterExists(ctx, step.Client, c.Cluster)
-		if err != nil {
-			return err
-		}
-		if taken {
-			return fmt.Errorf("cluster %s: %w; if that member was rebuilt or its certificate expired, pass --rejoin", c.Cluster, ErrTaken)
-		}
-	}
-	rights := []workflow.Task{rbac.PostInvitedCSRs(), rbac.Agents(c.Agent, c.Cluster)}
-	if _, err := step.Run(ctx, rights); err != nil {
-		return err
-	}
-	if err := c.replaceEarlier(ctx, step); err != nil || c.Wait == 0 {
-		return err
-	}
-	_, err = step.Run(ctx, []workflow.Task{
-		rbac.WaitInForce(c.Wait, append(rights, rbac.AnonymousRead())...),
-		tokens.WaitAccepted(c.token, c.Wait), clusterinfo.WaitForSignature(c.token, c.Wait),
-	})
-	return err
-}
-
-func (c *creation) replaceEarlier(ctx context.Context, step *workflow.Step) error {
-	stored, err := tokens.List(ctx, step.Client)
-	if err != nil {
-		return err
-	}
-	var plain []string
-	for _, s := range stored {
-		if s.Live(time.Now()) && slices.Contains(s.Groups, tokens.Group) {
-			plain = append(plain, s.ID)
-		}
-	}
-	if len(plain) > 0 {
-		step.Warnf("plain tokens bypass invitations, since they can claim any name; delete them with `karmada-bootstrap token delete %s`", strings.Join(plain, " "))
-	}
-
-	c.stored = !step.DryRun
-	if _, err := step.Run(ctx, []workflow.Task{tokens.Delete(c.rivals(stored)...), tokens.Ensure(c.spec(c.token))}); err != nil || step.DryRun {
-		return err
-	}
-	// Of two that invite one name at once, at least one sees the other here, and backs out.
-	if stored, err = tokens.List(ctx, step.Client); err == nil && len(c.rivals(stored)) > 0 {
-		return fmt.Errorf("cluster %s is being invited by someone else at the same time; try again", c.Cluster)
-	}
-	return err
-}
-
-func (c *creation) rivals(stored []tokens.Stored) []string {
-	var ids []string
-	for _, s := range stored {
-		if s.Labels[Label] == c.Cluster && s.ID != c.token.ID() {
-			ids = append(ids, s.ID)
-		}
-	}
-	return ids
 }

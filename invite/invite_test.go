@@ -198,7 +198,7 @@ func TestRacingApproversApproveOneCSR(t *testing.T) {
 			verdicts = append(verdicts, verdict(t, cp, name))
 		}
 		slices.Sort(verdicts)
-		tu.Equal(t, verdicts, append([]string{"Approved: the agent of a"}, slices.Repeat([]string{"Denied: the invitation has been used"}, 3)...))
+		tu.Equal(t, verdicts, append([]string{"Approved: the agent of a"}, slices.Repeat([]string{"Denied: the invitation has been used; if that was this member, invite it again"}, 3)...))
 	}
 }
 
@@ -206,7 +206,7 @@ func TestAnApproverThatCrashesAfterItsClaimLosesNothing(t *testing.T) {
 	cp := plane(t, rbac.None)
 	invitation, _ := create(t, cp, invite.Options{Cluster: "a"})
 	first, second := tu.NewCSR(t, rbac.AgentUser("a")), tu.NewCSR(t, rbac.AgentUser("a"))
-	first.Name, second.Name = "z-first", "a-second"
+	first.Name, second.Name = "a-first", "z-second"
 	post(t, cp, invitation, first)
 	ctx, crash := context.WithCancel(t.Context())
 	defer crash()
@@ -253,7 +253,10 @@ func TestATakenNameNeedsRejoin(t *testing.T) {
 	_, report, err := invite.Create(t.Context(), cp.Client, invite.Options{Cluster: "a"})
 	tu.Equal(t, errors.Is(err, invite.ErrTaken) && !report.Changed(), true)
 
-	invitation, _ := create(t, cp, invite.Options{Cluster: "a", Rejoin: true})
+	custom := rbac.Agents(rbac.AgentOptions{ClusterNamespace: "members", UpdateCluster: true}, "a")
+	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{}, "a"), custom}))(t)
+	invitation, report := create(t, cp, invite.Options{Cluster: "a", Rejoin: true})
+	tu.Omits(t, report.String(), "updated", "karmada-cluster")
 	tu.Equal(t, invitation.Register, false)
 	tu.Contains(t, decided(t, cp, invitation, tu.NewCSR(t, tu.Generator)), "Denied", "karmada-bootstrap join")
 	tu.Contains(t, decided(t, cp, invitation, tu.NewCSR(t, rbac.AgentUser("a"))), "Approved")
@@ -262,8 +265,30 @@ func TestATakenNameNeedsRejoin(t *testing.T) {
 func TestAFailedInvitationLeavesNoToken(t *testing.T) {
 	client := tu.NewFake()
 	tu.Must(bootstrap.Ensure(t.Context(), client, bootstrap.Config{Info: clusterinfo.Info{Server: "a.example", CA: tu.NewCA(t).Cert}}))(t)
-	// A fake answers no review, so the wait fails after the token is stored.
-	_, _, err := invite.Create(t.Context(), client, invite.Options{Cluster: "a", Wait: time.Minute})
+	// A fake answers no second review, so the wait fails after the token is stored.
+	_, report, err := invite.Create(t.Context(), client, invite.Options{Cluster: "a", Wait: time.Minute})
 	tu.Fails(t, err, "subjectaccessreviews")
+	tu.Equal(t, report.Entries[len(report.Entries)-1].Action, workflow.Deleted)
 	tu.Equal(t, len(tu.Must(tokens.List(t.Context(), client))(t)), 0)
+}
+
+func TestACSRThatNobodyWaitsForDoesNotSpendTheInvitation(t *testing.T) {
+	cp := plane(t, rbac.None)
+	invitation, _ := create(t, cp, invite.Options{Cluster: "a"})
+	c := invitation.Command
+	_, err := join.Run(t.Context(), join.Options{Endpoint: cp.Server, Token: c.Token, CA: cp.CA.Cert, ClusterName: "a", Timeout: 2 * time.Second})
+	tu.Fails(t, err, "approve --watch")
+	tu.Contains(t, approve(t, cp.Client).String(), "denied: its sender has stopped waiting")
+	watch(t, cp)
+	tu.Must(joinWith(t, c))(t)
+}
+
+func TestNoInvitationIsMadeThatKarmadaWouldApproveByItself(t *testing.T) {
+	cp := plane(t, rbac.None)
+	wide := rbac.Grant("wide", rbacv1.Subject{Kind: "Group", Name: "system:bootstrappers"},
+		[]workflow.Permission{{Verb: "create", Group: certificatesv1.GroupName, Resource: "certificatesigningrequests/clusteragent"}})
+	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{wide, rbac.WaitInForce(time.Minute, wide)}))(t)
+	_, report, err := invite.Create(t.Context(), cp.Client, invite.Options{Cluster: "a", Wait: time.Minute})
+	tu.Fails(t, err, "would approve them for any name")
+	tu.Equal(t, report.Changed(), false)
 }

@@ -21,7 +21,7 @@ const (
 
 // Watch runs [Approve] at once, and again whenever an invitation posts a CSR. It
 // gives each outcome to onPass, which may be nil, and outlives passing faults. It
-// returns when ctx ends, with ctx's error, or when the server refuses the caller.
+// returns when ctx ends, with ctx's error, or when the server refuses the watch.
 func Watch(ctx context.Context, client kubernetes.Interface, onPass func(workflow.Report, error)) error {
 	if onPass == nil {
 		onPass = func(workflow.Report, error) {}

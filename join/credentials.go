@@ -2,9 +2,6 @@ package join
 
 import (
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 	"unique"
 
@@ -14,6 +11,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/safefile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -97,25 +95,12 @@ func (c Credentials) SecretTask(namespace string) workflow.Task {
 	})
 }
 
-// WriteFile puts content, such as a kubeconfig, at path with mode 0600. A reader
-// sees the old file or the whole new one, also after a crash.
-func WriteFile(path string, content []byte) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file", path)
-	}
-	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
+// WriteKubeconfig puts the kubeconfig at path, with mode 0600. A reader sees the
+// old file or the whole new one, also after a crash.
+func (c Credentials) WriteKubeconfig(path string) error {
+	content, err := c.Kubeconfig()
 	if err != nil {
 		return err
 	}
-	_, err = temp.Write(content)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temp.Name()))
-	}
-	return nil
+	return safefile.Write(path, content)
 }

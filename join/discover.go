@@ -77,7 +77,7 @@ func read(ctx context.Context, client kubernetes.Interface) (*corev1.ConfigMap, 
 	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
 		return nil, explain(err, "the control plane needs `karmada-bootstrap init`")
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return nil, explain(err, "the pinned CA must have signed the server's certificate, and for this address")
+		return nil, explain(err, wrongCertificate)
 	}
 	return configMap, err
 }

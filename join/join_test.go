@@ -5,12 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -109,6 +106,10 @@ func TestWithTheCAAnonymousAccessMayBeOff(t *testing.T) {
 
 	opts.Pins, opts.CA = nil, cp.CA.Cert
 	tu.Must(join.Run(t.Context(), opts))(t)
+	otherCA := opts
+	otherCA.CA = tu.NewCA(t).Cert
+	_, err = join.Run(t.Context(), otherCA)
+	tu.Fails(t, err, "unknown authority", "must have signed")
 	opts.Token = tu.Must(tokens.Generate())(t)
 	_, err = join.Run(t.Context(), opts)
 	tu.Fails(t, err, "has expired, was deleted or is mistyped")
@@ -178,21 +179,6 @@ func TestBadOptions(t *testing.T) {
 	tu.Fails(t, err, "not https", "token: missing", "pins: missing", "would be the generator", "validity")
 	tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
 	tu.Fails(t, join.Options{Pins: []string{"md5:00"}}.Validate(), "pin 1: malformed")
-}
-
-func TestWriteFile(t *testing.T) {
-	path := tu.File(t, "config", "old")
-	link := filepath.Join(filepath.Dir(path), "link")
-	tu.Check(t, errors.Join(os.Chmod(path, 0o644), os.Symlink(path, link)))
-	reader := tu.Must(os.Open(path))(t)
-	defer reader.Close()
-
-	tu.Check(t, join.WriteFile(link, []byte("new")))
-	tu.Equal(t, string(tu.Must(os.ReadFile(path))(t)), "new")
-	tu.Equal(t, string(tu.Must(io.ReadAll(reader))(t)), "old")
-	tu.Equal(t, tu.Must(os.Stat(path))(t).Mode(), 0o600)
-	tu.Fails(t, join.WriteFile(filepath.Dir(path), nil), "not a regular file")
-	tu.Equal(t, len(tu.Must(os.ReadDir(filepath.Dir(path)))(t)), 2)
 }
 
 func BenchmarkJoin(b *testing.B) {

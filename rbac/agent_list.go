@@ -27,7 +27,8 @@ const (
 
 // AgentStatus compares one agent's rights with the standard ones.
 type AgentStatus struct {
-	Name             string   `json:"name"`
+	Name string `json:"name"`
+	// ClusterNamespace is where its Secret role is, and empty if it has none.
 	ClusterNamespace string   `json:"clusterNamespace"`
 	Cluster          Presence `json:"cluster"`
 	// UpdateCluster is true if it has the right of that name in [AgentOptions].
@@ -98,7 +99,10 @@ func (inv inventory) compare(cluster string, namespaces []string) AgentStatus {
 	if len(namespaces) > 0 && !slices.Contains(namespaces, DefaultClusterNamespace) {
 		opts.ClusterNamespace = namespaces[0]
 	}
-	status := AgentStatus{Name: cluster, ClusterNamespace: opts.namespace(), Cluster: ClusterAbsent}
+	status := AgentStatus{Name: cluster, Cluster: ClusterAbsent}
+	if len(namespaces) > 0 {
+		status.ClusterNamespace = opts.namespace()
+	}
 	standard := newInventory(opts.rights(cluster)...)
 	opts.UpdateCluster = true
 	widest := newInventory(opts.rights(cluster)...)

@@ -75,7 +75,7 @@ func TestListAgents(t *testing.T) {
 		{Name: "lacking", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Lacks: []string{
 			"Role karmada-cluster/system:karmada:lacking:agent-secret: create on secrets", "RoleBinding karmada-es-lacking/system:karmada:lacking:agent-work: missing",
 		}},
-		{Name: "none", ClusterNamespace: standard, Cluster: rbac.ClusterPresent},
+		{Name: "none", Cluster: rbac.ClusterPresent},
 		{Name: "wide", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Excess: []string{
 			"ClusterRoleBinding system:karmada:wide:agent: also names Group guests", "Role karmada-cluster/system:karmada:wide:agent-secret: * on secrets",
 		}},

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -11,8 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/safefile"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -39,9 +44,11 @@ func destinationFlags(cmd *cobra.Command) *destination {
 	return d
 }
 
-// prepare fails if a later write would.
+// prepare fails if it can tell that a later write would.
 func (d *destination) prepare(ctx context.Context) error {
-	if d.kubeconfigFile == d.valuesFile && (d.valuesFile != "" || !d.secret) {
+	first, _ := filepath.Abs(d.kubeconfigFile)
+	second, _ := filepath.Abs(d.valuesFile)
+	if first == second && (d.valuesFile != "" || !d.secret) {
 		return wrongCall(errors.New("--output-file and --output-values must name a file, and not the same one"))
 	}
 	for _, path := range []string{d.kubeconfigFile, d.valuesFile} {
@@ -63,6 +70,8 @@ func (d *destination) tryFile(path string) error {
 		return fmt.Errorf("%s is not a regular file; use - for standard output", path)
 	} else if err == nil && info.Size() > 0 && !d.overwrite {
 		return fmt.Errorf("%s exists; pass --overwrite to replace it", path)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	trial, err := os.CreateTemp(filepath.Dir(path), ".karmada-bootstrap-*")
 	if err != nil {
@@ -72,28 +81,39 @@ func (d *destination) tryFile(path string) error {
 }
 
 func (d *destination) trySecret(ctx context.Context) (err error) {
+	if problems := validation.IsDNS1123Label(d.namespace); len(problems) > 0 {
+		return wrongCall(fmt.Errorf("--namespace %q: %s", d.namespace, problems[0]))
+	}
 	if d.member, err = d.conn.client(); err != nil {
 		return err
 	}
-	secrets := d.member.CoreV1().Secrets(d.namespace)
-	trial := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: join.SecretName}}
-	create := func() error {
-		return workflow.Do(ctx, "create", workflow.Ref{Resource: "secrets", Namespace: d.namespace, Name: trial.Name}, func() error {
-			_, err := secrets.Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-			return err
-		})
+	if isKarmada, err := karmada.Served(ctx, d.member); err != nil || isKarmada {
+		return cmp.Or(err, errors.New("--output-secret needs the member cluster's kubeconfig, and this one is for a Karmada control plane"))
 	}
-	if err = create(); apierrors.IsNotFound(err) {
+
+	secrets, dryRun := d.member.CoreV1().Secrets(d.namespace), []string{metav1.DryRunAll}
+	trial := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: join.SecretName}}
+	try := func() error {
+		live, err := secrets.Get(ctx, trial.Name, metav1.GetOptions{})
+		switch {
+		case apierrors.IsNotFound(err):
+			_, err = secrets.Create(ctx, trial, metav1.CreateOptions{DryRun: dryRun})
+		case err == nil && !d.overwrite:
+			err = errors.New("it exists; pass --overwrite to replace it")
+		case err == nil:
+			live.StringData = map[string]string{join.SecretName: "trial"}
+			_, err = secrets.Update(ctx, live, metav1.UpdateOptions{DryRun: dryRun})
+		}
+		return err
+	}
+	if err = try(); apierrors.IsNotFound(err) {
 		namespace := workflow.Objects("namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: d.namespace}})
 		if _, err = workflow.Run(ctx, d.member, []workflow.Task{namespace}); err == nil {
-			err = create()
+			err = try()
 		}
 	}
-	switch {
-	case !apierrors.IsAlreadyExists(err):
-		return err
-	case !d.overwrite:
-		return fmt.Errorf("the Secret %s/%s exists; pass --overwrite to replace it", d.namespace, trial.Name)
+	if err != nil {
+		return fmt.Errorf("cannot write the Secret %s/%s: %w", d.namespace, trial.Name, err)
 	}
 	return nil
 }
@@ -107,7 +127,7 @@ func (d *destination) write(cmd *cobra.Command, creds join.Credentials) error {
 		case path == standardStream:
 			_, err = cmd.OutOrStdout().Write(data)
 		default:
-			if err = join.WriteFile(path, data); err == nil {
+			if err = safefile.Write(path, data); err == nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), "wrote", path)
 			}
 		}
@@ -115,7 +135,25 @@ func (d *destination) write(cmd *cobra.Command, creds join.Credentials) error {
 	}
 	err := errors.Join(file(d.kubeconfigFile, creds.Kubeconfig), file(d.valuesFile, creds.HelmValues))
 	if d.secret {
-		err = errors.Join(err, quietRunner(cmd).run(d.member, []workflow.Task{creds.SecretTask(d.namespace)}))
+		// The certificate is issued, and an interrupt must not lose it now.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), requestTimeout)
+		defer cancel()
+		err = errors.Join(err, quietRunner(cmd).call(func(opts ...workflow.Option) (workflow.Report, error) {
+			return workflow.Run(ctx, d.member, []workflow.Task{creds.SecretTask(d.namespace)}, opts...)
+		}))
 	}
-	return err
+	if err != nil {
+		return errors.Join(err, rescue(creds))
+	}
+	return nil
+}
+
+// rescue saves credentials that an output refused, and says where.
+func rescue(creds join.Credentials) error {
+	dir, err := os.MkdirTemp("", "karmada-bootstrap-")
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, "kubeconfig")
+	return cmp.Or(creds.WriteKubeconfig(path), fmt.Errorf("the agent's kubeconfig is saved in %s instead", path))
 }

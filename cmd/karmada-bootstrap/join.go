@@ -49,7 +49,7 @@ are missing, the output is still written and the exit code is 1.`,
 			return err
 		}
 
-		fmt.Fprintf(stderr, "the certificate of %s expires on %s, %s\n", rbac.AgentUser(creds.ClusterName), creds.Expires.UTC().Format(time.RFC3339), renewal(creds, out.secret))
+		fmt.Fprintf(stderr, "the certificate of %s expires on %s, %s\n", rbac.AgentUser(creds.ClusterName), creds.Expires.UTC().Format(time.RFC3339), renewal(creds, out))
 		if creds.Unreviewed != "" {
 			fmt.Fprintln(stderr, "warning: could not check the agent's rights:", creds.Unreviewed)
 		}
@@ -62,12 +62,12 @@ are missing, the output is still written and the exit code is 1.`,
 	return cmd
 }
 
-func renewal(creds join.Credentials, inSecret bool) string {
+func renewal(creds join.Credentials, out *destination) string {
 	switch {
 	case !creds.MayRenew && creds.Unreviewed == "":
 		return "and will not renew: the control plane does not approve renewals until `karmada-bootstrap init` runs there"
-	case inSecret:
-		return "and will renew if karmada-agent runs with --controllers=*,certRotation"
+	case out.secret:
+		return "and will renew if karmada-agent runs with --controllers=*,certRotation --karmada-kubeconfig-namespace=" + out.namespace
 	}
 	return "and will not renew from a file or from Karmada's chart: karmada-agent renews only the Secret that --output-secret writes"
 }

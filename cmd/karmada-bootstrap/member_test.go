@@ -1,11 +1,16 @@
 package main
 
 import (
+	"context"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 )
@@ -28,7 +33,12 @@ func TestInviteApproveAndJoin(t *testing.T) {
 	line := strings.TrimPrefix(call(t, 0, "invite a").stdout, "karmada-bootstrap")
 	// An output that cannot be written does not cost the invitation.
 	tu.Contains(t, call(t, 2, line+" --output-values missing/values.yaml").stderr, "cannot write")
-	got := call(t, 0, line+" --output-values - --output-secret")
+	tu.Contains(t, call(t, 2, line+" --output-values ./karmada-agent.kubeconfig").stderr, "not the same one")
+	tu.Contains(t, call(t, 1, line+" --output-secret").stderr, "member cluster's kubeconfig")
+	member := tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
+	member.Create(t, tu.Patched(t, tu.Named("Secret", "default", "karmada-kubeconfig"), "immutable: true"))
+	tu.Contains(t, call(t, 1, line+" --output-secret -n default --overwrite --kubeconfig", member.Kubeconfig).stderr, "immutable")
+	got := call(t, 0, line+" --output-values - --output-secret --kubeconfig", member.Kubeconfig)
 	tu.Contains(t, got.stdout, "caCrt: |")
 	tu.Contains(t, got.stderr, "expires on", "will renew if", "Secret karmada-system/karmada-kubeconfig created")
 	tu.Equal(t, tu.Must(os.Stat("karmada-agent.kubeconfig"))(t).Mode(), 0o600)
@@ -55,4 +65,17 @@ func TestDoctor(t *testing.T) {
 	t.Setenv("KUBECONFIG", tu.File(t, "members-own", "not read"))
 	tu.Contains(t, callWith(t, token+"\r\n", 0, "doctor --token - --endpoint", cp.Server).stdout, "0 fail")
 	tu.Contains(t, call(t, 2, "doctor --token", token+"x", "--endpoint", cp.Server).stderr, "token: malformed")
+}
+
+func TestCredentialsThatAnOutputRefusesAreSaved(t *testing.T) {
+	cp := plane(t)
+	t.Setenv("TMPDIR", t.TempDir())
+	line := call(t, 0, "init --print-register-command").stdout
+	folder := t.TempDir()
+	cp.OnCSR(t, func(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) {
+		_ = os.Remove(folder)
+		cp.Decide(ctx, csr, certificatesv1.CertificateApproved, "")
+	})
+	got := call(t, 1, strings.Replace(line, "karmadactl register", "join", 1)+" --cluster-name a --output-file", filepath.Join(folder, "config"))
+	tu.Equal(t, tu.Must(clusterinfo.FromKubeconfigFile(tu.Flag(got.stderr[strings.Index(got.stderr, "is saved"):], "in"), ""))(t).Server, cp.Server)
 }

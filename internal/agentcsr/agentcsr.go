@@ -36,7 +36,8 @@ func Ref(name string) workflow.Ref {
 }
 
 // New returns a CSR in the shape that `karmadactl register` sends, and its PEM key.
-func New(cluster string, validity time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
+// patience is how long the caller will wait for it.
+func New(cluster string, validity, patience time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
@@ -46,12 +47,32 @@ func New(cluster string, validity time.Duration) (*certificatesv1.CertificateSig
 	seconds := int32(validity / time.Second)
 	return &certificatesv1.CertificateSigningRequest{
 		// A name of our own, unlike generateName, makes the create safe to repeat.
-		ObjectMeta: metav1.ObjectMeta{Name: cluster + "-" + strings.ToLower(rand.Text()[:10]), Labels: map[string]string{"karmada.io/system": "true"}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   cluster + "-" + strings.ToLower(rand.Text()[:10]),
+			Labels: map[string]string{"karmada.io/system": "true"}, Annotations: map[string]string{patienceAnnotation: patience.String()},
+		},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: request, SignerName: certificatesv1.KubeAPIServerClientSignerName, ExpirationSeconds: &seconds,
 			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},
 		},
 	}, keyPEM, errors.Join(requestErr, keyErr)
+}
+
+const (
+	// patienceAnnotation is a duration and not a time, so that the member's clock plays no part.
+	patienceAnnotation = "karmada-bootstrap/waits-for"
+	// registerPatience is the default timeout of `karmadactl register`.
+	registerPatience = 5 * time.Minute
+)
+
+// Abandoned reports whether the CSR's sender has stopped waiting, and so has thrown its key away.
+func Abandoned(csr *certificatesv1.CertificateSigningRequest) bool {
+	patience, err := time.ParseDuration(csr.Annotations[patienceAnnotation])
+	if err != nil {
+		patience = registerPatience
+	}
+	// A fake clientset sets no timestamp.
+	return !csr.CreationTimestamp.IsZero() && time.Since(csr.CreationTimestamp.Time) > patience
 }
 
 // Inspect returns the user that a CSR asks to be, and an error unless it has exactly Karmada's shape.
@@ -66,10 +87,10 @@ func Inspect(csr *certificatesv1.CertificateSigningRequest) (user string, err er
 	}
 	usages := sets.New(csr.Spec.Usages...).Delete(certificatesv1.UsageKeyEncipherment)
 	switch user = request.Subject.CommonName; {
-	case !strings.HasPrefix(user, rbac.AgentUser("")):
-		err = fmt.Errorf("its common name does not start with %s", rbac.AgentUser(""))
 	case csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName:
 		err = fmt.Errorf("its signer is %s, not %s", csr.Spec.SignerName, certificatesv1.KubeAPIServerClientSignerName)
+	case !strings.HasPrefix(user, rbac.AgentUser("")):
+		err = fmt.Errorf("its common name does not start with %s", rbac.AgentUser(""))
 	case !slices.Equal(request.Subject.Organization, []string{rbac.AgentGroup}) || len(request.Subject.Names) != 2:
 		err = fmt.Errorf("its subject is not exactly a common name and the organisation %s", rbac.AgentGroup)
 	case len(request.Extensions) > 0:

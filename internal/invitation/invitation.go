@@ -1,0 +1,39 @@
+// Package invitation is the stored form of an invitation, which the invite
+// package writes and doctor reads.
+package invitation
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/client-go/kubernetes"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+)
+
+// The labels and annotations of an invitation's Secret.
+const (
+	// ClusterLabel holds the cluster's name.
+	ClusterLabel = "karmada-bootstrap/invitation"
+	// RejoinLabel, set to "true", allows a name that is taken.
+	RejoinLabel = "karmada-bootstrap/rejoin"
+	// SpentAnnotation names the one CSR that gets the agent's certificate.
+	SpentAnnotation = "karmada-bootstrap/spent-on"
+	// GeneratorAnnotation names, with commas between, the CSRs that get the generator's.
+	GeneratorAnnotation = "karmada-bootstrap/generator-csrs"
+)
+
+// ErrAutoApproved means that invitations restrict nothing on this control plane.
+var ErrAutoApproved = errors.New("a binding lets invitations create certificatesigningrequests/" + agentcsr.Approval +
+	", so Karmada would approve them for any name")
+
+// CheckNotAutoApproved asks with every group that an invitation's token has.
+func CheckNotAutoApproved(ctx context.Context, client kubernetes.Interface) error {
+	allowed, err := agentcsr.MayCreate(ctx, client, "", []string{tokens.InvitedGroup, bootstrapapi.BootstrapDefaultGroup, "system:authenticated"}, agentcsr.Approval)
+	if allowed {
+		return ErrAutoApproved
+	}
+	return err
+}
