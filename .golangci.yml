@@ -32,6 +32,7 @@ linters:
         # Files that are written check Close themselves.
         - (*os.File).Close
         - (io.Closer).Close
+        - (io/fs.File).Close
         - (net.Listener).Close
         - (net.Conn).Close
 formatters:

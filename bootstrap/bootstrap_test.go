@@ -86,7 +86,7 @@ func TestRequestsForTheTenObjects(t *testing.T) {
 	}
 	tu.OnEachBackend(t, check)
 	// As users have them, with nothing made stricter.
-	for _, plain := range []*fake.Clientset{fake.NewClientset(), fake.NewSimpleClientset()} { //nolint:staticcheck // Users still test with it.
+	for _, plain := range []*fake.Clientset{fake.NewClientset(), fake.NewSimpleClientset()} {
 		check(t, tu.Backend{Client: plain, Take: (&tu.Fake{Clientset: plain}).Take})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -20,14 +21,14 @@ import (
 
 func TestParseEndpoint(t *testing.T) {
 	for text, want := range map[string]string{
-		"https://karmada.example:5443":       "https://karmada.example:5443",
-		"karmada.example:5443/":              "https://karmada.example:5443",
-		" HTTPS://Karmada.Example:5443/\r\n": "https://karmada.example:5443",
-		"\ufeffkarmada.example":              "https://karmada.example",
-		"192.0.2.1:5443":                     "https://192.0.2.1:5443",
-		"[2001:DB8:0::1]:5443":               "https://[2001:db8::1]:5443",
-		"https://[::1]/":                     "https://[::1]",
-		"2001:db8::1":                        "https://[2001:db8::1]",
+		"https://karmada.example:5443":         "https://karmada.example:5443",
+		"karmada.example:5443/":                "https://karmada.example:5443",
+		"\tHTTPS://Karmada.Example:5443/ \r\n": "https://karmada.example:5443",
+		"\ufeffkarmada.example":                "https://karmada.example",
+		"192.0.2.1:5443":                       "https://192.0.2.1:5443",
+		"[2001:DB8:0::1]:5443":                 "https://[2001:db8::1]:5443",
+		"https://[::1]/":                       "https://[::1]",
+		"2001:db8::1":                          "https://[2001:db8::1]",
 	} {
 		tu.Equal(t, tu.Must(clusterinfo.ParseEndpoint(text))(t), want)
 	}
@@ -112,7 +113,7 @@ func TestBadBundles(t *testing.T) {
 }
 
 func TestPinsCoverTheBundle(t *testing.T) {
-	bundle := append(tu.NewCA(t).Cert, tu.NewCA(t).Cert...)
+	bundle := slices.Concat(tu.NewCA(t).Cert, tu.NewCA(t).Cert)
 	var want []string
 	for _, cert := range tu.Must(certutil.ParseCertsPEM(bundle))(t) {
 		want = append(want, fmt.Sprintf("sha256:%x", sha256.Sum256(tu.Must(x509.MarshalPKIXPublicKey(cert.PublicKey))(t))))

@@ -44,9 +44,6 @@ func (i Info) Pins() ([]string, error) {
 	return pins, nil
 }
 
-// ErrNoPinMatches means that a CA is not the one that the member was told to expect.
-var ErrNoPinMatches = errors.New("no pin matches the CA in cluster-info")
-
 // PinnedCA returns those certificates of CA that match a pin from [ParsePins].
 // Trust only these: anyone can put a genuine CA in a bundle beside their own.
 func (i Info) PinnedCA(pins []string) ([]byte, error) {
@@ -56,7 +53,7 @@ func (i Info) PinnedCA(pins []string) ([]byte, error) {
 	}
 	certs = slices.DeleteFunc(certs, func(cert *x509.Certificate) bool { return !slices.Contains(pins, pinOf(cert)) })
 	if len(certs) == 0 {
-		return nil, ErrNoPinMatches
+		return nil, errors.New("no pin matches the CA in cluster-info")
 	}
 	return encodeCA(certs), nil
 }

@@ -63,7 +63,7 @@ func (e *exam) diagnose(ctx context.Context, csr *certificatesv1.CertificateSign
 	case errors.Is(state, agentcsr.ErrRefused):
 		return "was " + state.Error(), "deal with that reason, and register again", nil
 	case shapeErr != nil:
-		return "stays pending: " + shapeErr.Error(), "register with a karmadactl of 1.12 or later, or with karmada-bootstrap join", nil
+		return fmt.Sprint("stays pending: ", shapeErr), "register with a karmadactl of 1.12 or later, or with karmada-bootstrap join", nil
 	case errors.Is(state, agentcsr.ErrUnsigned):
 		return "is approved but never signed", "run kube-controller-manager with csrsigning among its --controllers, and with --cluster-signing-cert-file and --cluster-signing-key-file", nil
 	case slices.Contains(csr.Spec.Groups, tokens.InvitedGroup):

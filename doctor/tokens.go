@@ -24,7 +24,7 @@ const (
 	runSigner   = "run kube-controller-manager with bootstrapsigner among its --controllers"
 	signing     = "signing"
 	authUsage   = "authentication"
-	needsAToken = skipped("there is no live token to try; --probe makes one")
+	errNoToken  = skipped("there is no live token to try; --probe makes one")
 )
 
 // newToken is the command that gives a working token in the control plane's mode.
@@ -106,7 +106,7 @@ func (e *exam) liveTokens(ctx context.Context, usage string) ([]tokens.Token, er
 		}
 	}
 	if err == nil && len(live) == 0 && !e.Probe {
-		err = needsAToken
+		err = errNoToken
 	}
 	return live, err
 }

@@ -29,7 +29,7 @@ type denial string
 
 func (d denial) Error() string { return string(d) }
 
-const notLive denial = "the invitation has expired or was cancelled"
+const errNotLive denial = "the invitation has expired or was cancelled"
 
 // claim writes the CSR into its invitation, with an update that fails if anyone
 // else has written meanwhile, and returns what it may be approved as. The same CSR
@@ -48,7 +48,7 @@ func (p pass) claim(ctx context.Context, request *csr) (message string, err erro
 	err = workflow.Do(ctx, "update", ref, func() error {
 		secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			return notLive
+			return errNotLive
 		}
 		if err != nil {
 			return &workflow.Error{Verb: "get", Ref: ref, Err: err}
@@ -56,7 +56,7 @@ func (p pass) claim(ctx context.Context, request *csr) (message string, err erro
 		secret = cmp.Or(p.pretended[name], secret)
 		cluster := secret.Labels[invitation.ClusterLabel]
 		if stored := tokens.FromSecret(secret); !stored.Live(time.Now()) || rbac.ValidateClusterName(cluster) != nil {
-			return notLive
+			return errNotLive
 		}
 
 		key, value := invitation.SpentAnnotation, id
@@ -81,7 +81,7 @@ func (p pass) claim(ctx context.Context, request *csr) (message string, err erro
 			return nil
 		}
 		if _, err = secrets.Update(ctx, secret, metav1.UpdateOptions{}); apierrors.IsNotFound(err) {
-			return notLive
+			return errNotLive
 		}
 		return err
 	})

@@ -149,5 +149,5 @@ func TestTheRuleForNamespaces(t *testing.T) {
 
 	_, err := manifests.Resolve(t.Context(), nil, read(t, addon+"---\n{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}\n---\n"+
 		"{apiVersion: v1, kind: ServiceAccount, metadata: {name: helper, namespace: own, labels: {a: b}}}"), manifests.Options{})
-	tu.Fails(t, err, `line 2: Deployment "agent" has no namespace`, `names the ServiceAccount "agent" with no namespace`, "whether a Widget is namespaced", "with different content")
+	tu.Fails(t, err, `line 2: Deployment "agent" has no namespace`, `names the ServiceAccount "agent" with no namespace`, `whether the kind "Widget" is namespaced`, "with different content")
 }

@@ -41,7 +41,7 @@ func leaveOut(Manifest, Options) (scope, error) { return scope{}, nil }
 
 func unknownOffline(m Manifest, _ Options) (scope, error) {
 	if m.Object.GetNamespace() == "" {
-		return scope{}, fmt.Errorf("cannot tell without a server whether a %s is namespaced; pass --kubeconfig, or add its CRD", m.Object.GetKind())
+		return scope{}, fmt.Errorf("cannot tell without a server whether the kind %q is namespaced; check its spelling, pass --kubeconfig, or add its CRD", m.Object.GetKind())
 	}
 	return scope{known: true, namespaced: true}, nil
 }

@@ -24,8 +24,7 @@ import (
 )
 
 const (
-	// Group is the group of OCM's bootstrap tokens.
-	Group = "system:bootstrappers:managedcluster"
+	tokenGroup = "system:bootstrappers:managedcluster"
 
 	bootstrapRole = "open-cluster-management:bootstrap"
 	clusterGroup  = "cluster.open-cluster-management.io"
@@ -57,7 +56,7 @@ func Tasks(cfg Config) []workflow.Task {
 }
 
 func (c Config) token() tokens.Standing {
-	return tokens.Standing{Name: "ocm", TTL: c.TTL, Groups: []string{Group}, Usages: []string{"authentication"}}
+	return tokens.Standing{Name: "ocm", TTL: c.TTL, Groups: []string{tokenGroup}, Usages: []string{"authentication"}}
 }
 
 func rights() []workflow.Task {
@@ -67,7 +66,7 @@ func rights() []workflow.Task {
 		{APIGroups: []string{clusterGroup}, Resources: []string{"managedclusters"}, Verbs: read},
 		{APIGroups: []string{clusterGroup}, Resources: []string{"managedclustersets/join"}, Verbs: []string{"create"}},
 	}}
-	tokenHolders := rbacv1.Subject{Kind: rbacv1.GroupKind, Name: Group}
+	tokenHolders := rbacv1.Subject{Kind: rbacv1.GroupKind, Name: tokenGroup}
 	// clusteradm lets its tokens get every ConfigMap, and they need only this one.
 	clusterInfo := workflow.Permission{Verb: "get", Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
 

@@ -3,11 +3,12 @@ package test
 import (
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	goruntime "runtime"
 	"slices"
+	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -163,22 +164,42 @@ func blindCreates(b *testing.B, client kubernetes.Interface, objs []workflow.Obj
 
 // BenchmarkScale runs the command, whose memory can be told from the benchmark's.
 func BenchmarkScale(b *testing.B) {
-	cp, path := tu.Start(b, tu.Options{Durable: true}), program(b)
+	var (
+		contenders []contender
+		cp         *tu.ControlPlane
+	)
 	for _, n := range []int{1000, 10000} {
-		names := tu.File(b, "names", strings.Join(fleet(n), "\n"))
-		add := func() *exec.Cmd {
-			return exec.CommandContext(b.Context(), path, "agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", names)
+		cp = tu.Start(b, tu.Options{Durable: true})
+		args := []string{"agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", tu.File(b, "names", strings.Join(fleet(n), "\n"))}
+		tu.Run(b, "", program(b), args...)
+		peak := 0.0
+		contenders = append(contenders, contender{fmt.Sprint(n), func(*tu.ControlPlane, kubernetes.Interface) error {
+			used, err := peakMB(exec.CommandContext(b.Context(), program(b), args...))
+			peak = max(peak, used)
+			b.ReportMetric(peak, fmt.Sprint(n, "-peak-MB"))
+			return err
+		}})
+	}
+	race(b, 21, noLimiter, func() *tu.ControlPlane { return cp }, contenders...)
+}
+
+// peakMB runs cmd and samples its high-water mark. The figure in its rusage
+// would start from that of the process which forked it.
+func peakMB(cmd *exec.Cmd) (float64, error) {
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	done := make(chan error)
+	go func() { done <- cmd.Wait() }()
+	for kiB := 0.0; ; {
+		select {
+		case err := <-done:
+			return kiB * 1024 / 1e6, err
+		case <-time.After(10 * time.Millisecond):
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+			if sample, err := strconv.ParseFloat(tu.Flag(string(status), "VmHWM:"), 64); err == nil {
+				kiB = sample
+			}
 		}
-		tu.Check(b, add().Run())
-		b.Run(fmt.Sprint(n, " unchanged"), func(b *testing.B) {
-			var peak int64
-			race(b, 7, noLimiter, func() *tu.ControlPlane { return cp }, contender{"ours", func(*tu.ControlPlane, kubernetes.Interface) error {
-				cmd := add()
-				err := cmd.Run()
-				peak = max(peak, cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
-				return err
-			}})
-			b.ReportMetric(float64(peak)*1024/1e6, "peak-MB")
-		})
 	}
 }

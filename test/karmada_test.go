@@ -59,7 +59,8 @@ func TestWithKarmadasOwnPrograms(t *testing.T) {
 		attempts++
 		namespace := fmt.Sprint("agent-", attempts)
 		_ = member.Client.RbacV1().ClusterRoles().Delete(t.Context(), "karmada-agent", metav1.DeleteOptions{})
-		args := append(strings.Fields(line)[1:], "--kubeconfig="+member.Kubeconfig, "--namespace="+namespace, "--cluster-name="+cluster, "--karmada-agent-replicas=0", "--discovery-timeout=90s")
+		args := strings.Fields(line)[1:]
+		args = append(args, "--kubeconfig="+member.Kubeconfig, "--namespace="+namespace, "--cluster-name="+cluster, "--karmada-agent-replicas=0", "--discovery-timeout=90s")
 		out, _ := exec.CommandContext(t.Context(), karmadactl, args...).CombinedOutput()
 		if secret, err := member.Client.CoreV1().Secrets(namespace).Get(t.Context(), "karmada-kubeconfig", metav1.GetOptions{}); err == nil {
 			agent = tu.Must(clientcmd.RESTConfigFromKubeConfig(secret.Data["karmada-kubeconfig"]))(t)

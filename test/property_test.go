@@ -158,6 +158,6 @@ func TestNoSecretReachesALogAnErrorAReportOrADiff(t *testing.T) {
 	tu.Contains(t, logs, "Changed an object", "Retrying a request")
 	tu.Equal(t, len(secrets), 7)
 	for _, secret := range secrets {
-		tu.Omits(t, seen.String()+logs, secret, base64.StdEncoding.EncodeToString([]byte(secret))[:20], strings.Trim(fmt.Sprint([]byte(secret)), "[]"))
+		tu.Omits(t, seen.String()+logs, secret, base64.StdEncoding.EncodeToString([]byte(secret))[:20], strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]"))
 	}
 }

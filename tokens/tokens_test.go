@@ -46,7 +46,8 @@ func TestParse(t *testing.T) {
 		tu.Fails(t, err, "token: malformed")
 		tu.Omits(t, err.Error(), secret)
 	}
-	tu.Equal(t, tu.Must(tokens.Generate())(t) == tu.Must(tokens.Generate())(t), false)
+	first, second := tu.Must(tokens.Generate())(t), tu.Must(tokens.Generate())(t)
+	tu.Equal(t, first == second, false)
 }
 
 func TestTheSecretIsNeverPrinted(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// ManagedLabel, set to "true", marks the objects that a run created.
+// ManagedLabel is "true" on the objects that a run created.
 const ManagedLabel = "karmada-bootstrap/managed"
 
 // Object is a pointer to a Kubernetes object, such as *corev1.ConfigMap.

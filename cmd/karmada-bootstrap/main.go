@@ -54,8 +54,10 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	// cobra and others quote their input, which may be a token in the wrong place.
 	fmt.Fprintln(stderr, "error:", redact.Tokens(err.Error()))
-	if !parsed || errors.As(err, new(wrongCallError)) || errors.Is(err, workflow.ErrInvalid) {
+	if !parsed {
 		fmt.Fprintf(stderr, "See `%s --help`.\n", cmd.CommandPath())
+	}
+	if !parsed || errors.As(err, new(wrongCallError)) || errors.Is(err, workflow.ErrInvalid) {
 		return exitWrongCall
 	}
 	return exitFailure

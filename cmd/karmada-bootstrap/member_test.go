@@ -77,5 +77,6 @@ func TestCredentialsThatAnOutputRefusesAreSaved(t *testing.T) {
 		cp.Decide(ctx, csr, certificatesv1.CertificateApproved, "")
 	})
 	got := call(t, 1, strings.Replace(line, "karmadactl register", "join", 1)+" --cluster-name a --output-file", filepath.Join(folder, "config"))
-	tu.Equal(t, tu.Must(clusterinfo.FromKubeconfigFile(tu.Flag(got.stderr[strings.Index(got.stderr, "is saved"):], "in"), ""))(t).Server, cp.Server)
+	_, rest, _ := strings.Cut(got.stderr, "is saved")
+	tu.Equal(t, tu.Must(clusterinfo.FromKubeconfigFile(tu.Flag(rest, "in"), ""))(t).Server, cp.Server)
 }

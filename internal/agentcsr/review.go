@@ -12,7 +12,10 @@ import (
 )
 
 // Karmada approves a CSR whose requester may create one of these subresources.
-const Approval, Renewal = "clusteragent", "selfclusteragent"
+const (
+	Approval = "clusteragent"
+	Renewal  = "selfclusteragent"
+)
 
 // Creating describes the creation of a CSR, or of a subresource, to an authorizer.
 func Creating(subresource string) *authorizationv1.ResourceAttributes {

@@ -3,6 +3,7 @@ package testutil
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -100,7 +101,7 @@ func (cp *ControlPlane) launch(t testing.TB) error {
 
 	peer := "http://" + FreeAddress(t)
 	args := []string{
-		"--data-dir=" + Must(os.MkdirTemp(cp.dir, "etcd"))(t), "--listen-client-urls=" + cp.etcdURL, "--advertise-client-urls=" + cp.etcdURL,
+		"--data-dir=" + cp.path("etcd-"+rand.Text()), "--listen-client-urls=" + cp.etcdURL, "--advertise-client-urls=" + cp.etcdURL,
 		"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=default=" + peer,
 	}
 	if !cp.opts.Durable {

@@ -34,7 +34,7 @@ type Fake struct {
 }
 
 // NewFake returns the quicker of the two fakes.
-func NewFake() *Fake { return strict(fake.NewSimpleClientset()) } //nolint:staticcheck // Users still test with it.
+func NewFake() *Fake { return strict(fake.NewSimpleClientset()) }
 
 // Backend is a fake or a real server, with a count of the requests made to it.
 type Backend struct {
