@@ -40,7 +40,7 @@ func TestRenderedYAMLLeavesNothingToWrite(t *testing.T) {
 
 	prepare(t, cp.Client, cfg)
 	cp.StopControllers()
-	defer cp.StartControllers(t, tu.OperatorControllers)
+	defer cp.ResumeControllers(t)
 	signed := cp.Kubectl(t, "", "get", "-n", "kube-public", "configmap", "cluster-info", "-o", "jsonpath={.data}")
 	tu.Contains(t, signed, "jws-kubeconfig-")
 	tu.Omits(t, cp.Kubectl(t, first.String(), "apply", "-f", "-"), "configured")

@@ -112,6 +112,6 @@ func TestSignaturesSurviveARerunAndGoWithTheContent(t *testing.T) {
 	tu.Fails(t, err, "bootstrapsigner")
 	tu.Equal(t, errors.Is(err, clusterinfo.ErrUnsigned), true)
 
-	cp.StartControllers(t, tu.OperatorControllers)
+	cp.ResumeControllers(t)
 	run(t, cp.Client, wait)
 }

@@ -41,7 +41,7 @@ func TestStuckCSRs(t *testing.T) {
 	p.expect(p.asAdmin(), "csr", doctor.Fail, "approved but never signed", "csrsigning")
 
 	// A later success shows that the cause is cured.
-	p.StartControllers(t, tu.OperatorControllers)
+	p.ResumeControllers(t)
 	p.Decide(t.Context(), p.post(tu.NewCSR(t, agent)), certificatesv1.CertificateApproved, "")
 	p.expect(p.asAdmin(), "csr", doctor.Warn, wrongSigner.Name)
 }
@@ -68,7 +68,7 @@ func TestTheProbeCleansUpWhateverHappens(t *testing.T) {
 	p.StartApprover(t)
 	p.expect(opts, "probe", doctor.OK, "approved and signed")
 	p.StopControllers()
-	defer p.StartControllers(t, tu.OperatorControllers)
+	defer p.ResumeControllers(t)
 	tu.Contains(t, p.expect(opts, "probe", doctor.Fail, "never signed").String(), "signature is missing for a new token")
 	tu.Equal(t, objects(), before)
 }

@@ -229,7 +229,7 @@ func TestTokens(t *testing.T) {
 func TestSignatures(t *testing.T) {
 	p := prepare(t, tu.Shared(t))
 	p.StopControllers()
-	defer p.StartControllers(t, tu.OperatorControllers)
+	defer p.ResumeControllers(t)
 	p.Patch(t, tu.Named("ConfigMap", "kube-public", "cluster-info"), string(tu.Must(tu.BootstrapObjects(t, tu.AsChart, p.Server, p.CA.Cert)[0].MarshalJSON())(t)))
 	unsigned := tu.Must(tokens.Generate())(t)
 	p.run(tokens.Ensure(tokens.Spec{Token: unsigned}))

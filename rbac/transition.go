@@ -40,27 +40,28 @@ func (t transition) confine(ctx context.Context) error {
 		return err
 	}
 	policies := t.policies()
+	// In this order, a policy that answers and is not exact was really changed, and not just created by a rival run.
+	var answering []policy
+	if t.proves() {
+		var err error
+		if answering, err = inForce(ctx, t.step.Client, policies); err != nil {
+			return err
+		}
+	}
 	drift, err := workflow.Run(ctx, t.step.Client, tasksOf(policyObjects(policies)...), workflow.DryRun())
 	if err != nil {
 		return err
 	}
-	proven := !drift.Changed()
-	var answering []policy
-	if t.proves() {
-		if answering, err = inForce(ctx, t.step.Client, policies); err != nil {
-			return err
-		}
-		proven = proven && len(answering) == len(policies)
-	}
+	proven := !drift.Changed() && (!t.proves() || len(answering) == len(policies))
 
 	if !proven {
 		if err := t.delete(ctx, generatorRights(Confined)[1]); err != nil {
 			return err
 		}
-		// An edited policy still answers its probe with our hash, which would
-		// pass for proof of the repair. It must be seen to go first.
+		// A policy that was edited, or deleted a moment ago, still answers with our
+		// hash, which would pass for proof of the repair. It must be seen to go first.
 		edited := slices.DeleteFunc(answering, func(p policy) bool {
-			return !slices.ContainsFunc(drift.Entries, func(e workflow.Entry) bool { return e.Name == p.name && e.Action == workflow.Updated })
+			return !slices.ContainsFunc(drift.Entries, func(e workflow.Entry) bool { return e.Name == p.name && e.Changed() })
 		})
 		if err := t.lift(ctx, edited); err != nil {
 			return err

@@ -143,10 +143,29 @@ func reply(status *apierrors.StatusError) (*http.Response, error) {
 	return recorder.Result(), err
 }
 
-// flaky fails one request in three, in every way that passes.
+// flaky fails one request in three, in every way that passes. The same request
+// fails at most three times, so that bad luck cannot outlast the retries.
 func flaky(seed uint64) *tu.Traffic {
-	return &tu.Traffic{Fault: func(n int, _ *http.Request, send sender) (*http.Response, error) {
-		switch mathrand.New(mathrand.NewPCG(seed, uint64(n))).IntN(18) {
+	var mu sync.Mutex
+	faults := map[string]int{}
+	draw := func(n int, r *http.Request) int {
+		key := r.Method + r.URL.String()
+		if r.GetBody != nil {
+			body, _ := r.GetBody()
+			content, _ := io.ReadAll(body)
+			key += string(content)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		fault := mathrand.New(mathrand.NewPCG(seed, uint64(n))).IntN(18)
+		if fault > 5 || faults[key] == 3 {
+			return -1
+		}
+		faults[key]++
+		return fault
+	}
+	return &tu.Traffic{Fault: func(n int, r *http.Request, send sender) (*http.Response, error) {
+		switch draw(n, r) {
 		case 0:
 			return reply(apierrors.NewTooManyRequests("slow down", 0))
 		case 1:
@@ -167,12 +186,15 @@ func flaky(seed uint64) *tu.Traffic {
 	}}
 }
 
-// dropping returns a config whose connections are cut after a random number of bytes.
+// dropping returns a config whose first seven connections are cut after a random number of bytes.
 func dropping(cp *tu.ControlPlane, seed uint64, drops *atomic.Int32) *rest.Config {
 	config := cp.Admin()
 	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		n := uint64(drops.Add(1))
+		if err != nil || n > 7 {
+			return conn, err
+		}
 		return &shortLived{Conn: conn, left: 3000 + mathrand.New(mathrand.NewPCG(seed, n)).IntN(6000*int(n))}, err
 	}
 	return config

@@ -63,7 +63,7 @@ func TestFromAnyDriftedStateOneRunConverges(t *testing.T) {
 	cp := tu.Shared(t)
 	// The signer would write between the dry run and the real one.
 	cp.StopControllers()
-	defer cp.StartControllers(t, tu.OperatorControllers)
+	defer cp.ResumeControllers(t)
 	cfg := fullConfig(t, cp)
 	cfg.Labels = map[string]string{"team": "a"}
 	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
@@ -155,8 +156,9 @@ func (a *attempt) write(verb string, c change, err error) error {
 	if err == nil {
 		return nil
 	}
-	// Someone got there first, or the server has yet to see a namespace or a role.
-	if apierrors.IsAlreadyExists(err) || missingKind(err) != "" {
+	// Someone got there first, or the server has yet to see a namespace, its
+	// rebirth, or a role.
+	if apierrors.IsAlreadyExists(err) || missingKind(err) != "" || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		err = notYet(err)
 	}
 	return a.failed(verb, err)

@@ -8,7 +8,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -193,6 +195,9 @@ func TestThePrintedPermissionsLetANonAdminRunInit(t *testing.T) {
 	tu.Contains(t, call(t, 1, "init").stderr, "get configmaps", "grant the caller")
 
 	cp.Kubectl(t, call(t, 0, "permissions --user installer --generator confined --tokens").stdout, "apply", "-f", "-")
+	// The authorizer sees writes of one kind in order, so a later grant in force proves the earlier ones.
+	later := rbac.Grant("later", rbacv1.Subject{Kind: "User", Name: "later"}, []workflow.Permission{{Verb: "get", Resource: "nodes"}, {Verb: "get", Resource: "pods", Namespace: "default"}})
+	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{later, rbac.WaitInForce(time.Minute, later)}))(t)
 	tu.Contains(t, call(t, 0, "init --generator confined --print-register-command").stdout, "karmadactl register")
 	call(t, 0, "token list")
 }

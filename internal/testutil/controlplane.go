@@ -90,7 +90,7 @@ func (cp *ControlPlane) start(t testing.TB) {
 		cp.installKarmadaCRDs(t)
 	}
 	if !cp.opts.NoControllers {
-		cp.StartControllers(t, cmp.Or(cp.opts.Controllers, OperatorControllers))
+		cp.ResumeControllers(t)
 	}
 }
 
@@ -158,7 +158,7 @@ func (cp *ControlPlane) ServeWith(t testing.TB, ca KeyPair) {
 	cp.admin.CAData = ca.Cert
 	cp.connect(t)
 	cp.RestartAPIServer(t, "--tls-cert-file="+File(t, "tls.crt", serving.Cert), "--tls-private-key-file="+File(t, "tls.key", serving.Key))
-	cp.StartControllers(t, OperatorControllers)
+	cp.ResumeControllers(t)
 }
 
 func (cp *ControlPlane) connect(t testing.TB) {
@@ -175,6 +175,12 @@ func (cp *ControlPlane) StartControllers(t testing.TB, controllers string) {
 		"--kubeconfig="+cp.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--controllers="+controllers,
 		"--cluster-signing-cert-file="+cp.path("ca.crt"), "--cluster-signing-key-file="+cp.path("ca.key"),
 		"--service-account-private-key-file="+cp.path("tls.key"), "--root-ca-file="+cp.path("ca.crt")))(t)
+}
+
+// ResumeControllers is StartControllers for those that the control plane began with.
+func (cp *ControlPlane) ResumeControllers(t testing.TB) {
+	t.Helper()
+	cp.StartControllers(t, cmp.Or(cp.opts.Controllers, OperatorControllers))
 }
 
 // StopControllers kills kube-controller-manager.

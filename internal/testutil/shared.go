@@ -36,7 +36,8 @@ func Shared(t testing.TB) *ControlPlane {
 		if shared != nil {
 			shared.Stop()
 		}
-		shared = &ControlPlane{}
+		// The namespace controller could go on emptying a namespace that Reset has ended and the next test has made anew.
+		shared = &ControlPlane{opts: Options{Controllers: strings.TrimPrefix(OperatorControllers, "namespace,")}}
 		shared.start(t)
 	}
 	shared.Reset(t)
