@@ -246,8 +246,8 @@ func TestServerFlags(t *testing.T) {
 	p.expect(p.asMember(), "server", doctor.Fail, "not Karmada")
 	p.expect(p.asAdmin(), "cluster-api", doctor.Fail, "not served")
 	// An aggregated API whose Service does not exist is unavailable, and nothing is dialled.
-	p.Kubectl(t, `{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1alpha1.cluster.karmada.io}, spec: {group: cluster.karmada.io,
-version: v1alpha1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: default, name: absent}}}`, "create", "-f", "-")
+	p.Create(t, tu.Unstructured(t, `{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1alpha1.cluster.karmada.io}, spec: {group: cluster.karmada.io,
+version: v1alpha1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: default, name: absent}}}`))
 	p.expect(p.asAdmin(), "cluster-api", doctor.Fail, "unavailable", "unable to handle", "karmada-aggregated-apiserver")
 
 	p.RestartAPIServer(t, "--enable-bootstrap-token-auth=false")
