@@ -19,7 +19,7 @@ import (
 
 const establishTimeout = time.Minute
 
-func (s session) apply(ctx context.Context, manifests []Manifest) error {
+func (s execution) apply(ctx context.Context, manifests []Manifest) error {
 	manifests, err := Resolve(ctx, s.Client, manifests, s.opts)
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (m Manifest) blame(err error) error {
 }
 
 // createNamespaces makes those that are needed, missing and not among the manifests.
-func (s session) createNamespaces(ctx context.Context, manifests []Manifest) error {
+func (s execution) createNamespaces(ctx context.Context, manifests []Manifest) error {
 	settled := map[string]bool{"": true}
 	for _, m := range manifests {
 		if stageOf(m) == namespaceStage {
@@ -95,7 +95,7 @@ func (s session) createNamespaces(ctx context.Context, manifests []Manifest) err
 	return nil
 }
 
-func (s session) awaitEstablished(ctx context.Context, crd Manifest) error {
+func (s execution) awaitEstablished(ctx context.Context, crd Manifest) error {
 	if stageOf(crd) != crdStage {
 		return nil
 	}

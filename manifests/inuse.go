@@ -26,14 +26,14 @@ var ErrInUse = errors.New("in use")
 
 // removal is what is about to go, and who would miss it.
 type removal struct {
-	session
+	execution
 	// going maps all that will be deleted, by us or by the garbage collector, to the object of ours that takes it.
 	going map[types.UID]workflow.Ref
 	refs  sets.Set[workflow.Ref]
 	users map[workflow.Ref][]string
 }
 
-func (s session) refuseInUse(ctx context.Context, doomed []target) error {
+func (s execution) refuseInUse(ctx context.Context, doomed []target) error {
 	r := removal{s, map[types.UID]workflow.Ref{}, sets.New[workflow.Ref](), map[workflow.Ref][]string{}}
 	mustLook := map[string]bool{}
 	for _, t := range doomed {

@@ -69,15 +69,15 @@ func Task(name string, client dynamic.Interface, manifests []Manifest, opts Opti
 	if _, err := resolve(manifests, opts, noServer, leaveOut); err != nil {
 		return workflow.Invalid(name, err)
 	}
-	with := func(do func(session, context.Context, []Manifest) error) func(context.Context, *workflow.Step) error {
+	with := func(do func(execution, context.Context, []Manifest) error) func(context.Context, *workflow.Step) error {
 		return func(ctx context.Context, step *workflow.Step) error {
 			if client == nil {
 				return errors.New("the dynamic client is nil")
 			}
-			return do(session{step, client, opts, manager}, ctx, manifests)
+			return do(execution{step, client, opts, manager}, ctx, manifests)
 		}
 	}
-	return workflow.Func(name, with(session.apply)).WithRemoval(with(session.remove)).WithRender(func() ([]workflow.Object, error) {
+	return workflow.Func(name, with(execution.apply)).WithRemoval(with(execution.remove)).WithRender(func() ([]workflow.Object, error) {
 		resolved, err := Resolve(context.Background(), nil, manifests, opts)
 		objs := make([]workflow.Object, len(resolved))
 		for i, m := range resolved {
@@ -87,20 +87,20 @@ func Task(name string, client dynamic.Interface, manifests []Manifest, opts Opti
 	})
 }
 
-// session is one run of a Task.
-type session struct {
+// execution is one run of a Task.
+type execution struct {
 	*workflow.Step
 	dynamic dynamic.Interface
 	opts    Options
 	manager string
 }
 
-func (s session) resource(m Manifest) dynamic.ResourceInterface {
+func (s execution) resource(m Manifest) dynamic.ResourceInterface {
 	return s.dynamic.Resource(m.Object.GroupVersionKind().GroupVersion().WithResource(m.Ref.Resource)).Namespace(m.Ref.Namespace)
 }
 
 // get returns nil if there is no such object.
-func (s session) get(ctx context.Context, m Manifest) (live *unstructured.Unstructured, err error) {
+func (s execution) get(ctx context.Context, m Manifest) (live *unstructured.Unstructured, err error) {
 	err = workflow.Do(ctx, "get", m.Ref, func() (err error) {
 		live, err = s.resource(m).Get(ctx, m.Ref.Name, metav1.GetOptions{})
 		return err

@@ -22,7 +22,7 @@ type target struct {
 func (t target) doomed() bool { return t.entry.Action == workflow.Deleted }
 
 // remove decides everything before it deletes anything.
-func (s session) remove(ctx context.Context, manifests []Manifest) error {
+func (s execution) remove(ctx context.Context, manifests []Manifest) error {
 	// A kind that the server does not know has no objects to delete.
 	manifests, err := resolve(manifests, s.opts, serverScopes(ctx, s.Client), func(m Manifest, _ Options) (scope, error) {
 		s.Warnf("%s: passed over, since the server has no kind %s in %s", m.Source, m.Object.GetKind(), m.Object.GetAPIVersion())

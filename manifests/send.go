@@ -18,7 +18,7 @@ import (
 )
 
 // plan works out what applying m would do, and gives its object the labels that it should have.
-func (s session) plan(ctx context.Context, m Manifest) (workflow.Entry, error) {
+func (s execution) plan(ctx context.Context, m Manifest) (workflow.Entry, error) {
 	entry := workflow.Entry{Ref: m.Ref, Action: workflow.Created}
 	live, err := s.get(ctx, m)
 	if err != nil {
@@ -63,7 +63,7 @@ func isMalformed(err error) bool {
 }
 
 // write carries out a planned entry, and plans a zero one first.
-func (s session) write(ctx context.Context, m Manifest, entry workflow.Entry) (err error) {
+func (s execution) write(ctx context.Context, m Manifest, entry workflow.Entry) (err error) {
 	if entry.Action == "" {
 		entry, err = s.plan(ctx, m)
 	}
@@ -76,7 +76,7 @@ func (s session) write(ctx context.Context, m Manifest, entry workflow.Entry) (e
 	return err
 }
 
-func (s session) send(ctx context.Context, m Manifest, dryRun ...string) (result *unstructured.Unstructured, err error) {
+func (s execution) send(ctx context.Context, m Manifest, dryRun ...string) (result *unstructured.Unstructured, err error) {
 	obj, secrets := m.Object, [][]byte(nil)
 	if m.isSecret() {
 		if obj, secrets, err = withPlainData(m); err != nil {
