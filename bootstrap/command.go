@@ -10,10 +10,10 @@ import (
 	"unicode"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -75,9 +75,7 @@ func (c Command) line(program, verb string, more []string) (string, error) {
 		words = append(words, "--cluster-name", c.ClusterName)
 	}
 	if c.ClusterNamespace != "" && c.ClusterNamespace != rbac.DefaultClusterNamespace {
-		if bad := validation.IsDNS1123Label(c.ClusterNamespace); len(bad) > 0 {
-			problems = append(problems, fmt.Errorf("cluster namespace %q: %s", c.ClusterNamespace, bad[0]))
-		}
+		problems = append(problems, dnslabel.Check("cluster namespace", c.ClusterNamespace))
 		words = append(words, "--cluster-namespace", c.ClusterNamespace)
 	}
 	if err := errors.Join(problems...); err != nil {

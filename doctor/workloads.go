@@ -8,9 +8,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/podrefs"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -23,8 +23,8 @@ const workloadsTimeout = 2 * time.Minute
 // need is gone. A missing pull secret is a warning, since the image may be
 // public or cached. The error is as for [Run].
 func Workloads(ctx context.Context, client kubernetes.Interface, namespace string) (Report, error) {
-	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
-		return Report{}, fmt.Errorf("%w: namespace %q: %s", workflow.ErrInvalid, namespace, problems[0])
+	if err := dnslabel.Check("namespace", namespace); err != nil {
+		return Report{}, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
 	run := func(ctx context.Context, f *findings) error { return checkWorkloads(ctx, f, client, namespace) }
 	return runChecks(ctx, workloadsTimeout, []check{{"workloads", run}}), ctx.Err()

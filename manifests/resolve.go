@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -99,14 +99,7 @@ func (o Options) check() error {
 	if o.Namespace == "" && o.MoveAll {
 		return errors.New("install namespace: missing, and everything is to be moved there")
 	}
-	return checkNamespace("install namespace", o.Namespace)
-}
-
-func checkNamespace(field, namespace string) error {
-	if problems := validation.IsDNS1123Label(namespace); namespace != "" && len(problems) > 0 {
-		return fmt.Errorf("%s %q: %s", field, namespace, problems[0])
-	}
-	return nil
+	return dnslabel.CheckOptional("install namespace", o.Namespace)
 }
 
 // choose is the one rule for namespaces.
@@ -137,7 +130,7 @@ func (m *Manifest) place(s scope, opts Options) error {
 	if problems := rest.IsValidPathSegmentName(m.Ref.Name); len(problems) > 0 {
 		return fmt.Errorf("metadata.name %q: %s", m.Ref.Name, problems[0])
 	}
-	return cmp.Or(checkNamespace("metadata.namespace", namespace), m.placeSubjects(opts))
+	return cmp.Or(dnslabel.CheckOptional("metadata.namespace", namespace), m.placeSubjects(opts))
 }
 
 func (m *Manifest) placeSubjects(opts Options) error {

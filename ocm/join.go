@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -28,8 +28,8 @@ type JoinOptions struct {
 // shell. It holds the secret of the token that [Tasks] keeps.
 func JoinCommand(ctx context.Context, client kubernetes.Interface, cfg Config, opts JoinOptions) (string, error) {
 	cluster, wait := opts.ClusterName, opts.Wait
-	if problems := validation.IsDNS1123Label(cluster); cluster != "" && len(problems) > 0 {
-		return "", fmt.Errorf("%w: cluster name %q: %s", workflow.ErrInvalid, cluster, problems[0])
+	if err := dnslabel.CheckOptional("cluster name", cluster); err != nil {
+		return "", fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
 	token, _, err := cfg.token().Current(ctx, client)
 	if err != nil {

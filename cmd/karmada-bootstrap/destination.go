@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/safefile"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
@@ -81,8 +81,8 @@ func (d *destination) tryFile(path string) error {
 }
 
 func (d *destination) trySecret(ctx context.Context) (err error) {
-	if problems := validation.IsDNS1123Label(d.namespace); len(problems) > 0 {
-		return wrongCall(fmt.Errorf("--namespace %q: %s", d.namespace, problems[0]))
+	if err := dnslabel.Check("--namespace", d.namespace); err != nil {
+		return wrongCall(err)
 	}
 	if d.member, err = d.conn.client(); err != nil {
 		return err

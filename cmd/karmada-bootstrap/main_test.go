@@ -95,9 +95,12 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 		"invite a --timeout -1s":                                   "--timeout",
 		"doctor --wait -1s":                                        "--wait",
 		"ocm init --cluster-name a":                                "needs --print-join-command",
-		"agent add":                                                "no cluster",
-		"agent add a --concurrency 0":                              "concurrency",
-		"agent add --from-file " + tu.File(t, "names", "a\n\nB"):   "line 3",
+		"ocm init --print-join-command --cluster-name A":           `cluster name "A"`,
+		"doctor --workloads A":                                     `namespace "A"`,
+		"manifests render -n A -f " + tu.File(t, "app.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: a}}"): `install namespace "A"`,
+		"agent add":                   "no cluster",
+		"agent add a --concurrency 0": "concurrency",
+		"agent add --from-file " + tu.File(t, "names", "a\n\nB"): "line 3",
 	} {
 		got := call(t, 2, line)
 		tu.Contains(t, got.stderr, want)

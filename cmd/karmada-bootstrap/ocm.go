@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/ocm"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
@@ -28,8 +28,8 @@ is reused until half its life is gone. What "clusteradm init" set up is left unw
 	cmd.MarkFlagsMutuallyExclusive("print-join-command", "output")
 
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if problems := validation.IsDNS1123Label(*cluster); *cluster != "" && len(problems) > 0 {
-			return wrongCall(fmt.Errorf("cluster name %q: %s", *cluster, problems[0]))
+		if err := dnslabel.CheckOptional("cluster name", *cluster); err != nil {
+			return wrongCall(err)
 		}
 		if err := requireFlag(cmd, "print-join-command", "cluster-name"); err != nil {
 			return wrongCall(err)
