@@ -9,13 +9,16 @@
 //
 //   - bootstrap: the recipe, and the register command
 //   - clusterinfo, rbac and tokens: one subject each, as tasks of their own
-//   - workflow: tasks, reports and the engine that writes
+//   - workflow: tasks, reports and the runner
 //
 // The rest are built on those:
 //
 //   - join: the member's side, from a token to the agent's kubeconfig
+//   - member: the agent on the member cluster: deploy, renew and leave
 //   - invite: tokens that admit one cluster once, and their approver
-//   - doctor: why a registration would fail
+//   - doctor: why a member cannot join, or is down
+//   - controller: keeps control planes right, on controller-runtime
+//   - bootstraptest: an in-memory control plane for unit tests
 //   - manifests: an installer's own YAML as a task
 //   - ocm: the same job for an Open Cluster Management hub
 package karmadabootstrap

@@ -4,15 +4,18 @@
 // [Ensure] runs them. [Tasks] returns them, to be extended, filtered or dry-run
 // with the workflow package. Neither waits for a controller, so both work on
 // fake clientsets and before kube-controller-manager has started.
+//
+// # Choices and defaults
+//
+// A control plane has several writers. What one of them names in its Config is a
+// choice: it is recorded on the server, and holds until another is named. What a
+// Config leaves empty follows the record. [ReadChoices] shows it.
 package bootstrap
 
 import (
 	"context"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -20,68 +23,55 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// Config describes a control plane. Only Info is required, and alone it gives
-// the ten objects that `karmadactl init` makes.
+// Config describes a control plane. Only Info or ClusterInfo is required, and alone
+// it gives the ten objects that `karmadactl init` makes.
 type Config struct {
+	// Info names the endpoint and the CA; see clusterinfo.Publish.
 	Info clusterinfo.Info
-	// KeepEndpoint makes Info.Server a default, which leaves an endpoint that is
-	// already published.
+	// KeepEndpoint makes Info a default; see clusterinfo.PublishDefault.
 	KeepEndpoint bool
+	// ClusterInfo takes the place of those two, for a caller that names only one
+	// part or neither, such as a reconcile loop or a command with optional flags.
+	ClusterInfo *clusterinfo.Options
 
 	// Generator, if empty, is the mode that the control plane has recorded, or
 	// rbac.Wildcard where there is none.
 	Generator rbac.Mode
-	// AssumeInForce is for unit tests of rbac.Confined on a fake clientset, which
-	// cannot prove an admission policy in force. Never set it for a real server.
+	// NoAnonymousRead, if set, chooses whether cluster-info is closed to anonymous users; see rbac.NoAnonymousRead.
+	NoAnonymousRead *bool
+	// RestrictAgents, if set, chooses whether each agent is held to its own objects; see rbac.RestrictAgents.
+	RestrictAgents *bool
+	// AssumeInForce is for unit tests on client-go's fakes, which cannot prove an
+	// admission policy in force. bootstraptest can. Never set it for a real server.
 	AssumeInForce bool
 
 	// Agents are the clusters whose agents get their rights ahead of time.
 	// Taking a name off the list removes nothing; rbac.RemoveAgents does.
 	Agents []string
-	// ClusterNamespace defaults to rbac.DefaultClusterNamespace.
+	// ClusterNamespace, if empty, is the recorded one, or rbac.DefaultClusterNamespace.
 	ClusterNamespace string
 	// UpdateCluster lets each of Agents update its own Cluster.
 	UpdateCluster bool
+	// AgentRules, if set, chooses what every agent may do beside the standard rules. An
+	// agent that is not among Agents gains them when it is next added or invited.
+	AgentRules *rbac.AgentRules
+
+	// UserRoles, if set, adds rbac.UserRoles. It is no choice: other runs leave those roles alone.
+	UserRoles *rbac.UserRoleOptions
 
 	// Tokens are stored as they are given.
 	Tokens []tokens.Spec
 	// Standing, if set, keeps a fresh token at all times; [Current] returns it.
+	// Under rbac.None such a token bypasses invitations, and the run warns.
 	Standing *tokens.Standing
 
 	// Labels go on every object that the tasks create.
 	Labels map[string]string
 }
 
-// Tasks returns the recipe, in this order: generator, anonymous-read, post-csrs,
-// auto-approve, certificate-rotation, agents, cluster-info, token/<id> and
-// standing-token/<name>. The generator is first because its recorded mode is read
-// before anything is created. Tokens are last, so that none exists without its RBAC.
-//
-// Problems with cfg are reported when the tasks are run, before any request.
-func Tasks(cfg Config) []workflow.Task {
-	tasks := append([]workflow.Task{cfg.generator()}, commonRBAC()...)
-	if len(cfg.Agents) > 0 {
-		tasks = append(tasks, rbac.Agents(rbac.AgentOptions{ClusterNamespace: cfg.ClusterNamespace, UpdateCluster: cfg.UpdateCluster}, cfg.Agents...))
-	}
-	if cfg.KeepEndpoint {
-		tasks = append(tasks, clusterinfo.PublishDefault(cfg.Info))
-	} else {
-		tasks = append(tasks, clusterinfo.Publish(cfg.Info))
-	}
-	for _, spec := range cfg.Tokens {
-		tasks = append(tasks, tokens.Ensure(spec))
-	}
-	if cfg.Standing != nil {
-		tasks = append(tasks, cfg.Standing.Task())
-	}
-	for i, t := range tasks {
-		tasks[i] = t.WithLabels(cfg.Labels)
-	}
-	return tasks
-}
-
 // Ensure runs [Tasks]. It is safe to call on every pass of a reconcile loop, and
-// from several replicas at once.
+// from several writers at once, whatever each names. If another names something
+// else before the run has finished, the error matches [ErrSuperseded].
 func Ensure(ctx context.Context, client kubernetes.Interface, cfg Config, opts ...workflow.Option) (workflow.Report, error) {
 	return workflow.Run(ctx, client, Tasks(cfg), opts...)
 }
@@ -89,26 +79,11 @@ func Ensure(ctx context.Context, client kubernetes.Interface, cfg Config, opts .
 // Permissions returns what a caller outside system:masters needs for [Tasks];
 // rbac.Grant turns that into RBAC. cfg.Info may be empty.
 func Permissions(cfg Config) ([]workflow.Permission, error) {
-	tasks := Tasks(cfg)
-	for i, t := range tasks {
-		if t.Name() == bootstrapapi.ConfigMapClusterInfo {
-			tasks[i] = anyClusterInfo()
-		}
-	}
-	return workflow.Permissions(tasks)
+	return workflow.Permissions(Tasks(cfg.withAnyAddress()))
 }
 
-// anyClusterInfo stands for the task cluster-info where the content does not matter.
-func anyClusterInfo() workflow.Task {
-	meta := metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
-	return workflow.Objects(meta.Name, &corev1.ConfigMap{ObjectMeta: meta})
-}
-
-func (c Config) generator() workflow.Task {
-	return rbac.Generator(rbac.GeneratorOptions{Mode: c.Generator, ClusterNamespace: c.ClusterNamespace, AssumeInForce: c.AssumeInForce})
-}
-
-// commonRBAC is the same on every control plane.
-func commonRBAC() []workflow.Task {
-	return []workflow.Task{rbac.AnonymousRead(), rbac.PostCSRs(), rbac.AutoApprove(), rbac.CertificateRotation()}
+// withAnyAddress is for uses of the recipe that publish nothing.
+func (c Config) withAnyAddress() Config {
+	c.Info, c.KeepEndpoint, c.ClusterInfo = clusterinfo.Info{}, false, &clusterinfo.Options{}
+	return c
 }

@@ -82,7 +82,7 @@ func TestRequestsForTheTenObjects(t *testing.T) {
 		tu.Equal(t, len(ensure(t, b.Client, cfg).Entries), 10)
 		b.Take().Within(t, 12, 10)
 		tu.Equal(t, ensure(t, b.Client, cfg).Changed(), false)
-		b.Take().Within(t, 11, 0)
+		b.Take().Within(t, 12, 0)
 	}
 	tu.OnEachBackend(t, check)
 	// As users have them, with nothing made stricter.
@@ -94,7 +94,7 @@ func TestRequestsForTheTenObjects(t *testing.T) {
 // Each API group of a fresh client has a burst of its own. Within it, nothing waits.
 func TestNeitherRunWaitsOnTheDefaultLimiter(t *testing.T) {
 	cp := tu.Shared(t)
-	for range 2 {
+	for _, groups := range []int{2, 3} {
 		var traffic tu.Traffic
 		ensure(t, traffic.Client(t, cp.Admin()), configFor(cp))
 		perGroup := map[string]int{}
@@ -104,7 +104,7 @@ func TestNeitherRunWaitsOnTheDefaultLimiter(t *testing.T) {
 				t.Fatalf("more than %d requests to %s", rest.DefaultBurst, group)
 			}
 		}
-		tu.Equal(t, len(perGroup), 2)
+		tu.Equal(t, len(perGroup), groups)
 	}
 }
 
@@ -119,7 +119,7 @@ func TestKarmadasOwnInstallsAreAdoptedWithNoWrite(t *testing.T) {
 			var traffic tu.Traffic
 			client := traffic.Client(t, cp.Admin())
 			ensure(t, client, cfg)
-			traffic.Take().Within(t, 19, 0)
+			traffic.Take().Within(t, 20, 0)
 
 			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}))(t).String(), "kept (another installer"), 10)
 			tu.Equal(t, traffic.Take().Writes(), 0)
@@ -191,7 +191,7 @@ func TestCheckServer(t *testing.T) {
 	tu.Check(t, <-waited)
 
 	client := tu.NewFake()
-	tu.Fails(t, check(client, bootstrap.ServerCheck{}), "--any-cluster")
+	tu.Fails(t, check(client, bootstrap.ServerCheck{}), "host cluster")
 	client.Resources = []*metav1.APIResourceList{{GroupVersion: "work.karmada.io/v1alpha1"}}
 	tu.Check(t, check(client, bootstrap.ServerCheck{}))
 }

@@ -3,6 +3,7 @@ package bootstrap
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
@@ -17,7 +18,6 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // Command is what a member runs to join. Printing the struct does not show the
@@ -33,24 +33,35 @@ type Command struct {
 	AgentImage string
 	// Generator is the control plane's mode, if known. Under rbac.None, Register fails.
 	Generator rbac.Mode
+	// NoDiscovery is for a control plane on which a member cannot read cluster-info.
+	// Join then holds the CA itself in place of its pins, and Register fails.
+	NoDiscovery bool
+	// RegisterProgram starts the line of Register in place of "karmadactl". It may be
+	// several words, as in "kubectl karmada".
+	RegisterProgram string
+	// JoinArgs, if set, end the line of Join in place of its output file.
+	JoinArgs []string
 }
 
 // ErrNoGenerator means that `karmadactl register` cannot work, by choice.
-var ErrNoGenerator = errors.New("the generator's mode is none, so `karmadactl register` cannot work; use `karmada-bootstrap invite NAME`")
+var ErrNoGenerator = errors.New("the generator's mode is none, so `karmadactl register` cannot work; members need an invitation")
+
+// ErrNoDiscovery means that `karmadactl register` cannot read cluster-info, by choice.
+var ErrNoDiscovery = errors.New("anonymous users may not read cluster-info, so `karmadactl register` cannot work")
 
 // Register returns the `karmadactl register` command line, quoted for a POSIX shell.
 func (c Command) Register() (string, error) {
 	if c.Generator == rbac.None {
 		return "", ErrNoGenerator
 	}
-	if strings.ContainsFunc(c.AgentImage, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-		return "", fmt.Errorf("agent image %q: it holds a space or a control character", c.AgentImage)
+	if c.NoDiscovery {
+		return "", ErrNoDiscovery
 	}
 	var more []string
 	if c.AgentImage != "" {
 		more = []string{"--karmada-agent-image", c.AgentImage}
 	}
-	return c.line("karmadactl", "register", more)
+	return c.line(cmp.Or(strings.TrimSpace(c.RegisterProgram), "karmadactl"), "register", more)
 }
 
 // Join returns the `karmada-bootstrap join` command line, which writes the
@@ -59,23 +70,43 @@ func (c Command) Join() (string, error) {
 	if err := rbac.ValidateClusterName(c.ClusterName); err != nil {
 		return "", err
 	}
-	return c.line("karmada-bootstrap", "join", []string{"--output-file", "karmada-agent.kubeconfig"})
+	if len(c.JoinArgs) == 0 {
+		c.JoinArgs = []string{"--output-file", "karmada-agent.kubeconfig"}
+	}
+	return c.line("karmada-bootstrap", "join", c.JoinArgs)
+}
+
+// checkOptional checks the fields that may be empty.
+func (c Command) checkOptional() error {
+	problems := []error{dnslabel.CheckOptional("cluster namespace", c.ClusterNamespace)}
+	if c.ClusterName != "" {
+		problems = append(problems, rbac.ValidateClusterName(c.ClusterName))
+	}
+	if strings.ContainsFunc(c.AgentImage, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		problems = append(problems, fmt.Errorf("agent image %q: it holds a space or a control character", c.AgentImage))
+	}
+	return errors.Join(problems...)
 }
 
 func (c Command) line(program, verb string, more []string) (string, error) {
 	address, addressErr := c.Info.HostPort()
 	pins, pinsErr := c.Info.Pins()
-	problems := []error{addressErr, pinsErr}
+	problems := []error{addressErr, pinsErr, c.checkOptional()}
 	if c.Token.IsZero() {
 		problems = append(problems, errors.New("token: missing"))
 	}
-	words := []string{program, verb, address, "--token", c.Token.Reveal(), "--discovery-token-ca-cert-hash", strings.Join(pins, ",")}
+	words := append(strings.Fields(program), verb, address, "--token", c.Token.Reveal())
+	if c.NoDiscovery {
+		// HostPort and Pins have reported whatever Normalize could.
+		info, _ := c.Info.Normalize()
+		words = append(words, "--ca-data", base64.StdEncoding.EncodeToString(info.CA))
+	} else {
+		words = append(words, "--discovery-token-ca-cert-hash", strings.Join(pins, ","))
+	}
 	if c.ClusterName != "" {
-		problems = append(problems, rbac.ValidateClusterName(c.ClusterName))
 		words = append(words, "--cluster-name", c.ClusterName)
 	}
 	if c.ClusterNamespace != "" && c.ClusterNamespace != rbac.DefaultClusterNamespace {
-		problems = append(problems, dnslabel.Check("cluster namespace", c.ClusterNamespace))
 		words = append(words, "--cluster-namespace", c.ClusterNamespace)
 	}
 	if err := errors.Join(problems...); err != nil {
@@ -84,21 +115,37 @@ func (c Command) line(program, verb string, more []string) (string, error) {
 	return shell.Join(append(words, more...)...), nil
 }
 
-// CommandFor returns the token's command, from what the control plane has
-// published and recorded. That can differ from a Config, as with KeepEndpoint.
+// ErrNotPublished means that the control plane has no cluster-info, so the recipe has yet to run there.
+var ErrNotPublished = errors.New("the control plane is not prepared for members")
+
+// CommandFor returns the token's command, from what the control plane has published
+// and recorded. That can differ from a Config. A chosen endpoint comes before the
+// published one, which an upgrade of Karmada's chart resets.
 func CommandFor(ctx context.Context, client kubernetes.Interface, token tokens.Token) (Command, error) {
-	info, err := clusterinfo.Read(ctx, client)
+	configMap, err := clusterinfo.Get(ctx, client)
 	if apierrors.IsNotFound(err) {
-		return Command{}, fmt.Errorf("%w; run `karmada-bootstrap init` first", err)
+		return Command{}, fmt.Errorf("%w: %w", ErrNotPublished, err)
 	}
 	if err != nil {
 		return Command{}, err
 	}
-	recorded, err := rbac.RecordedGenerator(ctx, client)
+	info, err := clusterinfo.FromConfigMap(configMap)
 	if err != nil {
 		return Command{}, err
 	}
-	return Command{Info: info, Token: token, ClusterNamespace: recorded.ClusterNamespace, Generator: recorded.Mode}, nil
+	chosen, err := readChoices(ctx, client, configMap)
+	if err != nil {
+		return Command{}, err
+	}
+	// Pins must match what is published. A member that discovers nothing can have the chosen CA.
+	if info.Server = cmp.Or(chosen.Endpoint, info.Server); chosen.NoAnonymousRead && len(chosen.CA) > 0 {
+		info.CA = chosen.CA
+	}
+	command := Command{Info: info, Token: token, ClusterNamespace: chosen.ClusterNamespace, Generator: cmp.Or(chosen.Generator, rbac.Wildcard), NoDiscovery: chosen.NoAnonymousRead}
+	if command.Generator != rbac.Wildcard {
+		command.ClusterNamespace = cmp.Or(command.ClusterNamespace, rbac.DefaultClusterNamespace)
+	}
+	return command, nil
 }
 
 // Current returns the command for cfg's standing token, which [Ensure] keeps,
@@ -116,18 +163,4 @@ func Current(ctx context.Context, client kubernetes.Interface, cfg Config) (comm
 	}
 	command.ClusterNamespace = cmp.Or(cfg.ClusterNamespace, command.ClusterNamespace)
 	return command, comeBack, nil
-}
-
-// WaitReady returns the tasks that wait, each for at most timeout, until the
-// token's register command would work: the permissions are in force, the server
-// accepts the token, and cluster-info's signature verifies. They need a running
-// kube-controller-manager, and do nothing in a dry run.
-func WaitReady(token tokens.Token, timeout time.Duration) []workflow.Task {
-	// What the confined generator may do is what register needs of any generator.
-	_, generator := rbac.ConfinedStages("")
-	return []workflow.Task{
-		rbac.WaitInForce(timeout, append(commonRBAC(), generator)...),
-		tokens.WaitAccepted(token, timeout),
-		clusterinfo.WaitForSignature(token, timeout),
-	}
 }

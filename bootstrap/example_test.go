@@ -12,6 +12,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -43,15 +44,14 @@ func ExampleEnsure() {
 	// ConfigMap kube-public/cluster-info created
 }
 
-// An installer's unit test needs only client-go's fake clientset.
+// An installer's unit test needs no server.
 func Example_unitTest() {
-	ctx, client := context.Background(), fake.NewClientset()
+	ctx, client := context.Background(), bootstraptest.New()
 	reconcile := func() workflow.Report { // The code under test.
 		report, err := bootstrap.Ensure(ctx, client, bootstrap.Config{
-			Info:          clusterinfo.Info{Server: "karmada.example:5443", CA: caPEM},
-			Agents:        []string{"member1"},
-			Generator:     rbac.Confined,
-			AssumeInForce: true, // A fake has no admission control to prove it.
+			Info:      client.Info,
+			Agents:    []string{"member1"},
+			Generator: rbac.Confined,
 		})
 		if err != nil {
 			log.Fatal(err)
@@ -96,4 +96,23 @@ func ExampleCurrent() {
 	}
 	fmt.Println(strings.Fields(line)[:4], time.Until(comeBack).Round(time.Hour))
 	// Output: [karmadactl register karmada.example:5443 --token] 24h0m0s
+}
+
+func ExampleIssue() {
+	ctx, client := context.Background(), bootstraptest.New()
+	_, err := bootstrap.Issue(ctx, client, bootstrap.IssueOptions{
+		Before: bootstrap.Tasks(bootstrap.Config{Info: client.Info}), Register: true, Wait: time.Minute,
+		// If this fails, the token is deleted again.
+		Deliver: func(command bootstrap.Command) error {
+			line, err := command.Register()
+			if err == nil {
+				_, err = fmt.Println(strings.Fields(line)[:4])
+			}
+			return err
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: [karmadactl register karmada.example:5443 --token]
 }

@@ -1,11 +1,9 @@
 package bootstrap_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -60,16 +58,7 @@ func TestConfinedIsRenderedInTwoStages(t *testing.T) {
 	tu.Must(bootstrap.RenderStage(&first, cfg, 1))(t)
 	tu.Must(bootstrap.RenderStage(&second, cfg, 2))(t)
 	tu.Omits(t, cp.Kubectl(t, first.String(), "apply", "-f", "-"), "agent-rbac-generator")
-	for _, policy := range []string{"confine", "guard"} {
-		tu.Eventually(t, func() error {
-			out, _ := exec.CommandContext(t.Context(), tu.Binary(t, "kubectl"), "--kubeconfig", cp.Kubeconfig, "--cache-dir", t.TempDir(),
-				"create", "clusterrole", "karmada-bootstrap-"+policy+"-generator-probe", "--verb=get", "--resource=namespaces", "--dry-run=server").CombinedOutput()
-			if !bytes.Contains(out, []byte("in force")) {
-				return errors.New(string(out))
-			}
-			return nil
-		})
-	}
+	cp.AwaitConfinement(t)
 	tu.Equal(t, strings.Count(cp.Kubectl(t, second.String(), "apply", "-f", "-"), "agent-rbac-generator created"), 2)
 	tu.Equal(t, ensure(t, cp.Client, configFor(cp)).Changed(), false)
 }

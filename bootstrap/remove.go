@@ -2,14 +2,19 @@ package bootstrap
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -19,26 +24,82 @@ import (
 // what this library created and reports the rest as kept. With [workflow.All] it
 // also takes the bootstrap objects and the Karmada tokens that others made.
 //
-// Agents keep their own rights, but can no longer renew their certificates.
-// Of cfg, only AssumeInForce matters, so the zero Config will do.
+// Agents keep their own rights, but can no longer renew their certificates. The
+// choices are forgotten. The zero Config will do, except that a token in no group
+// of Karmada's is taken only if cfg has it, and so are user roles that others made.
 func Remove(ctx context.Context, client kubernetes.Interface, cfg Config, opts ...workflow.Option) (workflow.Report, error) {
-	tasks := slices.Concat(
-		[]workflow.Task{Config{AssumeInForce: cfg.AssumeInForce}.generator()},
-		commonRBAC(),
-		[]workflow.Task{
-			rbac.PostInvitedCSRs(),
-			anyClusterInfo(),
-			workflow.Objects("tokens").WithRemoval(removeTokens),
-		})
-	report, err := workflow.Remove(ctx, client, tasks, opts...)
-	rotation := rbac.CertificateRotation().Name()
-	if slices.ContainsFunc(report.Entries, func(e workflow.Entry) bool { return e.Task == rotation && e.Changed() }) {
+	// What else cfg names plays no part, and so need not be valid.
+	cfg = Config{AssumeInForce: cfg.AssumeInForce, Tokens: cfg.Tokens, Standing: cfg.Standing, UserRoles: cfg.UserRoles}.withAnyAddress()
+	report, err := workflow.Remove(ctx, client, cfg.recipe(removing), opts...)
+	if slices.ContainsFunc(report.Entries, func(e workflow.Entry) bool { return e.Task == rbac.CertificateRotationTask && e.Changed() }) {
 		report.Warnings = append(report.Warnings, "agents keep their rights, but can no longer renew their certificates: each stops working when its certificate expires")
 	}
 	return report, err
 }
 
-func removeTokens(ctx context.Context, step *workflow.Step) error {
+// RemovePermissions returns what a caller outside system:masters needs for [Remove].
+func RemovePermissions() []workflow.Permission {
+	// The zero Config is valid.
+	needs, _ := workflow.Permissions(Config{}.withAnyAddress().recipe(removing))
+	// A removal changes the record and empties the generator's role, and makes nothing else.
+	return slices.DeleteFunc(needs, func(p workflow.Permission) bool {
+		writes := p.Verb == "create" || p.Verb == "update" || p.Verb == "bind" || p.Verb == "escalate"
+		record := p.Verb == "update" && p.Name == choices.Ref.Name
+		role := p.Resource == "clusterroles" && (p.Verb == "create" || p.Verb == "update" && p.Name == karmada.GeneratorRole)
+		return writes && !record && !role && p.Resource != "subjectaccessreviews"
+	})
+}
+
+// userRolesRemoval takes and mentions only our own, unless c asks for these roles: they are no bootstrap objects.
+func (c Config) userRolesRemoval() []workflow.Task {
+	if c.UserRoles != nil {
+		return c.userRoles()
+	}
+	const name = "user-roles"
+	var objs []workflow.Object
+	for _, task := range rbac.UserRoles(rbac.UserRoleOptions{}) {
+		// The zero options are valid.
+		declared, _ := task.Objects()
+		objs = append(objs, declared...)
+	}
+	return []workflow.Task{workflow.Objects(name, objs...).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
+		// A run of its own does not inherit workflow.All.
+		preview, err := workflow.Remove(ctx, step.Client, []workflow.Task{workflow.Objects(name, objs...)}, workflow.DryRun(), workflow.Owner(step.Labels[workflow.OwnerLabel]))
+		if apierrors.IsForbidden(err) {
+			step.Warnf("cannot look for the user roles: %v", errors.Unwrap(err))
+			return nil
+		}
+		ours := slices.DeleteFunc(slices.Clone(objs), func(obj workflow.Object) bool {
+			return !slices.ContainsFunc(preview.Entries, func(e workflow.Entry) bool {
+				return e.Changed() && e.Name == obj.GetName() && e.Kind == obj.GetObjectKind().GroupVersionKind().Kind
+			})
+		})
+		if err == nil {
+			_, err = step.Remove(ctx, []workflow.Task{workflow.Objects(name, ours...)})
+		}
+		return err
+	})}
+}
+
+func (c Config) tokensRemoval() workflow.Task {
+	var needs []workflow.Permission
+	for _, resource := range []string{"secrets", "configmaps"} {
+		for _, verb := range []string{"get", "list", "delete"} {
+			needs = append(needs, workflow.Permission{Verb: verb, Resource: resource, Namespace: metav1.NamespaceSystem})
+		}
+	}
+	return workflow.Objects(tokensTask).WithRemoval(c.removeTokens).WithPermissions(needs...)
+}
+
+const tokensTask = "tokens"
+
+// declares reports whether the token is one that Ensure makes for c.
+func (c Config) declares(token tokens.Stored) bool {
+	return slices.ContainsFunc(c.Tokens, func(spec tokens.Spec) bool { return spec.Token.ID() == token.ID }) ||
+		c.Standing != nil && c.Standing.Task().Name() == tokens.StandingTaskPrefix+token.Labels[tokens.StandingLabel]
+}
+
+func (c Config) removeTokens(ctx context.Context, step *workflow.Step) error {
 	stored, err := tokens.List(ctx, step.Client)
 	if err != nil {
 		return err
@@ -47,8 +108,8 @@ func removeTokens(ctx context.Context, step *workflow.Step) error {
 	foreign := map[string]bool{}
 	for _, token := range stored {
 		meta := metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(token.ID)}
-		forKarmada := slices.ContainsFunc(token.Groups, func(group string) bool { return strings.HasPrefix(group, "system:bootstrappers:karmada:") })
-		if forKarmada {
+		forKarmada := slices.ContainsFunc(token.Groups, func(group string) bool { return strings.HasPrefix(group, karmada.TokenGroupPrefix) })
+		if forKarmada || c.declares(token) {
 			secrets = append(secrets, &corev1.Secret{ObjectMeta: meta})
 			continue
 		}
@@ -56,13 +117,13 @@ func removeTokens(ctx context.Context, step *workflow.Step) error {
 		ref := workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: meta.Namespace, Name: meta.Name}
 		step.Record(workflow.Entry{Ref: ref, Action: workflow.Kept, Note: "not a Karmada token"})
 	}
-	if _, err := step.Remove(ctx, []workflow.Task{workflow.Objects("tokens", secrets...)}); err != nil {
+	if _, err := step.Remove(ctx, []workflow.Task{workflow.Objects(tokensTask, secrets...)}); err != nil {
 		return err
 	}
 
 	var ledgers *corev1.ConfigMapList
 	err = workflow.Do(ctx, "list", workflow.Ref{Resource: "configmaps", Namespace: metav1.NamespaceSystem}, func() (err error) {
-		ledgers, err = step.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: tokens.StandingLabel})
+		ledgers, err = request.Once(step.Client).CoreV1().ConfigMaps(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: tokens.StandingLabel})
 		return err
 	})
 	if err != nil {

@@ -36,7 +36,7 @@ func ReadCAFile(path string) ([]byte, error) {
 	return encodeCA(certs), nil
 }
 
-// parseCA does not use encoding/pem, which passes over an indented or damaged
+// parseCA does not use encoding/pem, which skips an indented or damaged
 // block in silence: a bundle would lose a CA, and its members their trust.
 func parseCA(data []byte) ([]*x509.Certificate, error) {
 	if err := textfile.CheckSize(data, maxCAMiB); err != nil {
@@ -44,7 +44,7 @@ func parseCA(data []byte) ([]*x509.Certificate, error) {
 	}
 	text := textfile.Clean(data)
 	if len(bytes.TrimSpace(text)) == 0 {
-		return nil, errors.New("CA: missing: members need the certificate that signed the API server's")
+		return nil, ErrNoCA
 	}
 	blocks := bytes.Split(text, []byte(beginCertificate))[1:]
 	if len(blocks) == 0 {
@@ -90,9 +90,12 @@ func encodeCA(certs []*x509.Certificate) []byte {
 }
 
 // sameCA reports whether two bundles hold the same certificates, in any order.
-func sameCA(a, b []byte) bool {
-	left, errLeft := parseCA(a)
-	right, errRight := parseCA(b)
-	return errLeft == nil && errRight == nil && len(left) == len(right) &&
-		!slices.ContainsFunc(left, func(cert *x509.Certificate) bool { return !slices.ContainsFunc(right, cert.Equal) })
+func sameCA(a, b []byte) bool { return holdsCA(a, b) && holdsCA(b, a) }
+
+// holdsCA reports whether a bundle holds every certificate of part.
+func holdsCA(bundle, part []byte) bool {
+	have, errHave := parseCA(bundle)
+	want, errWant := parseCA(part)
+	return errHave == nil && errWant == nil &&
+		!slices.ContainsFunc(want, func(cert *x509.Certificate) bool { return !slices.ContainsFunc(have, cert.Equal) })
 }

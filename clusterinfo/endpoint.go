@@ -17,7 +17,10 @@ import (
 // a name or an address of either family, with or without the scheme and a
 // trailing slash.
 func ParseEndpoint(text string) (string, error) {
-	endpoint, err := parseEndpoint(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
+	if text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")); text == "" {
+		return "", ErrNoEndpoint
+	}
+	endpoint, err := parseEndpoint(text)
 	if err != nil {
 		return "", fmt.Errorf("endpoint: %w", err)
 	}
@@ -27,8 +30,6 @@ func ParseEndpoint(text string) (string, error) {
 func parseEndpoint(text string) (string, error) {
 	// Until these two are ruled out, the text may hold a secret and is not quoted.
 	switch {
-	case text == "":
-		return "", errors.New("missing: give the address at which members reach the API server")
 	case strings.Contains(text, "@"):
 		return "", errors.New("it holds credentials, and anyone can read cluster-info; remove everything up to the @")
 	case strings.ContainsAny(text, "?#"):

@@ -6,7 +6,20 @@
 package clusterinfo
 
 import (
+	"crypto/x509"
 	"errors"
+)
+
+// The names of this package's tasks, none of which does anything until it is run.
+const (
+	PublishTask          = "cluster-info"
+	WaitForSignatureTask = "wait-signature"
+)
+
+// These errors mean that there is nothing to publish.
+var (
+	ErrNoEndpoint = errors.New("endpoint: missing: give the address at which members reach the API server")
+	ErrNoCA       = errors.New("CA: missing: members need the certificate that signed the API server's")
 )
 
 // Info is what a member needs to reach the control plane and to trust it.
@@ -27,4 +40,19 @@ func (i Info) Normalize() (Info, error) {
 		return Info{}, err
 	}
 	return Info{Server: server, CA: encodeCA(certs)}, nil
+}
+
+// normalizeSet is Normalize for an Info in which either field may be empty.
+func (i Info) normalizeSet() (Info, error) {
+	var (
+		certs            []*x509.Certificate
+		serverErr, caErr error
+	)
+	if i.Server != "" {
+		i.Server, serverErr = ParseEndpoint(i.Server)
+	}
+	if len(i.CA) > 0 {
+		certs, caErr = parseCA(i.CA)
+	}
+	return Info{Server: i.Server, CA: encodeCA(certs)}, errors.Join(serverErr, caErr)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,6 +64,50 @@ func FuzzParseEndpoint(f *testing.F) {
 		if endpoint, err := clusterinfo.ParseEndpoint(text); err == nil {
 			tu.Equal(t, tu.Must(clusterinfo.ParseEndpoint(endpoint))(t), endpoint)
 			tu.Must(clusterinfo.Info{Server: endpoint}.HostPort())(t)
+		}
+	})
+}
+
+func FuzzParsePins(f *testing.F) {
+	pin := "sha256:" + strings.Repeat("0a", 32)
+	for _, seed := range []string{pin, strings.ToUpper(pin) + " , " + pin + ",", "\ufeff" + pin + "\r\n", pin[:20], "md5:00"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		pins, err := clusterinfo.ParsePins(text)
+		if err != nil {
+			// What is no pin may be a token.
+			tu.Equal(t, strings.Trim(err.Error(), "pin 0123456789"), ": malformed: want sha256: and 64 hex digits")
+			return
+		}
+		for _, pin := range pins {
+			tu.Equal(t, len(tu.Must(hex.DecodeString(strings.TrimPrefix(pin, "sha256:")))(t)), sha256.Size)
+		}
+		tu.Equal(t, len(pins), strings.Count(text, ":"))
+		tu.Equal(t, tu.Must(clusterinfo.ParsePins(pins...))(t), pins)
+	})
+}
+
+// A bundle is refused or read whole: it loses no certificate that encoding/pem finds, and keeps nothing else.
+func FuzzCABundle(f *testing.F) {
+	a, b := tu.NewCA(f), tu.NewCA(f)
+	both := string(a.Cert) + string(b.Cert)
+	for _, seed := range []string{both, string(a.Key) + both, inUTF16(both), strings.ReplaceAll(both, "\n", " \r\n  "), both[:700], both[200:]} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		info, err := clusterinfo.Info{Server: "a.example", CA: data}.Normalize()
+		if err != nil {
+			return
+		}
+		tu.Equal(t, tu.Must(info.Normalize())(t), info)
+		kept := tu.Must(certutil.ParseCertsPEM(info.CA))(t)
+		tu.Equal(t, strings.Count(string(info.CA), "-----BEGIN"), len(kept))
+		found, _ := certutil.ParseCertsPEM(data)
+		for _, cert := range found {
+			if !slices.ContainsFunc(kept, cert.Equal) {
+				t.Errorf("lost the certificate of %s", cert.Subject)
+			}
 		}
 	})
 }

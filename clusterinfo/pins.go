@@ -17,7 +17,7 @@ var pinPattern = regexp.MustCompile(`\Asha256:[0-9a-f]{64}\z`)
 func ParsePins(pins ...string) ([]string, error) {
 	var parsed []string
 	for pin := range strings.SplitSeq(strings.Join(pins, ","), ",") {
-		if pin = strings.ToLower(strings.TrimSpace(pin)); pin == "" {
+		if pin = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(pin, "\ufeff"))); pin == "" {
 			continue
 		}
 		if !pinPattern.MatchString(pin) {

@@ -71,10 +71,10 @@ func TestWhatIsPublishedIsComparedByMeaning(t *testing.T) {
 	}
 }
 
-func TestADefaultEndpointLeavesAPublishedOne(t *testing.T) {
+func TestADefaultEndpointLeavesANamedOne(t *testing.T) {
 	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
 		first, second := tu.NewCA(t).Cert, tu.NewCA(t).Cert
-		run(t, b.Client, clusterinfo.PublishDefault(clusterinfo.Info{Server: "public.example", CA: first}))
+		run(t, b.Client, clusterinfo.Publish(clusterinfo.Info{Server: "public.example", CA: first}))
 		tu.Equal(t, run(t, b.Client, clusterinfo.PublishDefault(clusterinfo.Info{Server: "private.example", CA: first})).Changed(), false)
 		run(t, b.Client, clusterinfo.PublishDefault(clusterinfo.Info{Server: "private.example", CA: second}))
 		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), b.Client))(t), clusterinfo.Info{Server: "https://public.example", CA: second})
@@ -89,7 +89,7 @@ func TestAnImmutableOneThatIsWrongSaysHowToReplaceIt(t *testing.T) {
 		run(t, b.Client, clusterinfo.Publish(clusterinfo.Info{Server: "a.example", CA: ca}))
 		_, err := workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.Publish(clusterinfo.Info{Server: "b.example", CA: ca})})
 		tu.Fails(t, err, "immutable", "kubectl delete configmaps cluster-info -n kube-public")
-		b.Take().Within(t, 2, 0)
+		b.Take().Within(t, 6, 0)
 		_, err = workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.WaitForSignature(tu.Must(tokens.Generate())(t), time.Minute)})
 		tu.Fails(t, err, "immutable, so it never will be signed")
 	})

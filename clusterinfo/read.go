@@ -15,6 +15,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -33,7 +34,7 @@ func Read(ctx context.Context, client kubernetes.Interface) (Info, error) {
 // Get returns the ConfigMap itself, for [FromConfigMap] and [VerifySignature].
 func Get(ctx context.Context, client kubernetes.Interface) (configMap *corev1.ConfigMap, err error) {
 	err = workflow.Do(ctx, "get", ref, func() (err error) {
-		configMap, err = client.CoreV1().ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		configMap, err = request.Once(client).CoreV1().ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		return err
 	})
 	return configMap, err

@@ -12,7 +12,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"k8s.io/cluster-bootstrap/token/jws"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -36,28 +36,27 @@ func VerifySignature(configMap *corev1.ConfigMap, token tokens.Token) error {
 	return nil
 }
 
-// WaitForSignature returns the task "wait-signature", which waits until
+// WaitForSignature returns a task that, once run, waits until
 // kube-controller-manager has signed cluster-info with the token. In a dry run
-// it does nothing. A fake clientset has no signer.
+// it does nothing. client-go's fakes have no signer; bootstraptest has one.
 func WaitForSignature(token tokens.Token, timeout time.Duration) workflow.Task {
-	const name = "wait-signature"
 	if token.IsZero() {
-		return workflow.Invalid(name, errors.New("token: missing"))
+		return workflow.Invalid(WaitForSignatureTask, errors.New("token: missing"))
 	}
-	return workflow.Func(name, func(ctx context.Context, step *workflow.Step) error {
+	return workflow.Func(WaitForSignatureTask, func(ctx context.Context, step *workflow.Step) error {
 		if step.DryRun {
 			return nil
 		}
-		return poll.Until(ctx, timeout, func(ctx context.Context) error {
+		return request.Poll(ctx, timeout, func(ctx context.Context) error {
 			configMap, err := Get(ctx, step.Client)
 			if apierrors.IsNotFound(err) {
 				return err
 			}
 			if err != nil {
-				return poll.Stop(err)
+				return request.Stop(err)
 			}
 			if err := VerifySignature(configMap, token); err != nil && configMap.Immutable != nil && *configMap.Immutable {
-				return poll.Stop(fmt.Errorf("%w, and is immutable, so it never will be signed; run `kubectl delete configmap %s -n %s` and publish it again", err, ref.Name, ref.Namespace))
+				return request.Stop(fmt.Errorf("%w, and is immutable, so it never will be signed; run `kubectl delete configmap %s -n %s` and publish it again", err, ref.Name, ref.Namespace))
 			} else if err != nil {
 				return fmt.Errorf("%w; check that kube-controller-manager is running, with bootstrapsigner among its --controllers", err)
 			}

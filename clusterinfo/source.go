@@ -55,23 +55,45 @@ func fromKubeconfig(data []byte, contextName, dir string) (Info, error) {
 }
 
 // FromRESTConfig returns the address and CA that a client uses. In a pod that is
-// often an in-cluster name, which members cannot reach: set Server afterwards.
+// often an in-cluster name, which members cannot reach: set Server afterwards, or
+// use [DefaultFrom].
 func FromRESTConfig(config *rest.Config) (Info, error) {
 	if config == nil {
-		return Info{}, errors.New("the rest.Config is nil")
+		return Info{}, errNilConfig
 	}
-	info := Info{Server: config.Host, CA: config.CAData}
-	var err error
-	switch {
-	case len(info.CA) > 0:
-	case config.CAFile != "":
-		info.CA, err = ReadCAFile(config.CAFile)
-	case config.Insecure:
-		err = errors.New("CA: missing, since insecure-skip-tls-verify is set; members must verify the server, so give its CA")
-	}
+	ca, err := clientCA(config)
 	if err != nil {
-		_, serverErr := ParseEndpoint(info.Server)
+		_, serverErr := ParseEndpoint(config.Host)
 		return Info{}, errors.Join(serverErr, err)
 	}
-	return info.Normalize()
+	return Info{Server: config.Host, CA: ca}.Normalize()
+}
+
+// DefaultFrom is [FromRESTConfig] for [Options.Default]. It leaves out what members
+// could not use, as when the client goes through an access gateway: an address with
+// a path, and the CA of a client that trusts the system's.
+func DefaultFrom(config *rest.Config) (Info, error) {
+	if config == nil {
+		return Info{}, errNilConfig
+	}
+	ca, err := clientCA(config)
+	if err != nil {
+		return Info{}, err
+	}
+	server, _ := ParseEndpoint(config.Host)
+	return Info{Server: server, CA: ca}.normalizeSet()
+}
+
+var errNilConfig = errors.New("the rest.Config is nil")
+
+func clientCA(config *rest.Config) ([]byte, error) {
+	switch {
+	case len(config.CAData) > 0:
+		return config.CAData, nil
+	case config.CAFile != "":
+		return ReadCAFile(config.CAFile)
+	case config.Insecure:
+		return nil, fmt.Errorf("%w, and the client has insecure-skip-tls-verify in its place", ErrNoCA)
+	}
+	return nil, nil
 }

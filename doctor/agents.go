@@ -3,64 +3,108 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"slices"
+	"strings"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
+	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
-func (e *exam) checkAgents(ctx context.Context, f *findings) error {
-	agents, err := e.agents(ctx)
+// mostMembers bounds the report of a fleet that is down as a whole.
+const mostMembers = 20
+
+func (c *checker) checkAgents(ctx context.Context, f *findings) error {
+	all, err := c.fleet(ctx)
 	if err != nil {
 		return err
 	}
-	// A wide role under an agent's name is the one gap that the confining policy cannot see.
-	status := Fail
-	if recorded, _ := e.generator(ctx); recorded.Mode == rbac.Wildcard {
-		status = Warn
+	members := all.sorted()
+	c.addExcess(ctx, f, members)
+	f.addUnsafeNamespaces(members)
+	f.addTampering(members)
+	if all.partial != nil {
+		return all.partial
 	}
-	var names, excess []string
-	for _, agent := range agents {
-		if len(agent.Excess) > 0 {
-			names, excess = append(names, agent.Name), append(excess, agent.Excess...)
+
+	var sick []string
+	pulling := 0
+	for _, m := range members {
+		if m.pulls() {
+			pulling++
+		}
+		// The check "cluster-name" reports on that one.
+		if found := c.examine(ctx, all, m, Warn); len(found) > 0 && m.Name != c.ClusterName {
+			if sick = append(sick, m.Name); len(sick) <= mostMembers {
+				*f = append(*f, found...)
+			}
+		} else if len(found) > 0 {
+			f.add(Warn, found[0].Fix, "member %s needs attention; see cluster-name", m.Name)
 		}
 	}
-	if len(names) > 0 {
-		f.add(status, "karmada-bootstrap agent remove NAME, and then agent add NAME if it is a real one, for "+some(names, ", "), "an agent's rights are too wide: %s", some(excess, "; "))
+	if len(sick) > mostMembers {
+		f.add(Warn, "karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(sick)-mostMembers, some(sick[mostMembers:], ", "))
 	}
-	f.okIfNone("no agent's objects grant more than the standard rights")
+	f.okIfNone("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights", pulling)
 	return nil
 }
 
-func (e *exam) checkClusterName(ctx context.Context, f *findings) error {
-	name := e.ClusterName
-	recorded, _ := e.generator(ctx)
-	taken, takenErr := karmada.ClusterExists(ctx, e.admin, name)
-	if rejoin := "choose another name; for a rebuilt member, karmada-bootstrap invite " + name + " --rejoin"; taken && recorded.Mode == rbac.Wildcard {
-		f.add(Warn, rejoin, "the name %s is taken: `karmadactl register` with it would fail, and strip the live agent's rights", name)
-	} else if taken {
-		f.add(Warn, rejoin, "the name %s is taken: `karmadactl register` with it would fail", name)
-	}
-
-	agents, err := e.agents(ctx)
+func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
+	all, err := c.fleet(ctx)
 	if err != nil {
 		return err
 	}
-	add := "karmada-bootstrap agent add " + name
-	switch i := slices.IndexFunc(agents, func(a rbac.AgentStatus) bool { return a.Name == name }); {
-	case i >= 0 && len(agents[i].Lacks) > 0:
-		if namespace := agents[i].ClusterNamespace; namespace != "" && namespace != cmp.Or(recorded.ClusterNamespace, rbac.DefaultClusterNamespace) {
-			add += " --cluster-namespace " + namespace
+	name := c.ClusterName
+	m := cmp.Or(all.members[name], &fleetMember{Member: invite.Member{Name: name}})
+	if all.partial == nil {
+		*f = append(*f, c.examine(ctx, all, m, Fail)...)
+	}
+	// With a token, someone is about to join under the name.
+	rejoins := m.Invitation != nil && m.Invitation.Rejoin && m.Invitation.TokenID == c.Token.ID()
+	if m.Cluster != nil && (!m.pulls() || !c.Token.IsZero() && !rejoins) {
+		harm := ""
+		if m.pulls() && c.mode(ctx) == rbac.Wildcard {
+			harm = ", and strip the live agent's rights"
 		}
-		f.add(Fail, add, "the agent of %s lacks rights: %s", name, some(agents[i].Lacks, "; "))
-	case i >= 0 || taken:
-	case recorded.Mode == rbac.None:
-		f.add(Fail, add, "the agent of %s lacks rights: it has none, and there is no generator to make them", name)
-	default:
-		f.add(Warn, add, "the agent of %s has no rights yet: `karmadactl register` makes them, and join does not", name)
+		f.add(Warn, "choose another name; for a rebuilt member, "+rejoin(name), "the name %s is taken: `karmadactl register` with it would fail%s", name, harm)
 	}
-	if takenErr == nil {
+	switch {
+	case all.partial == nil && m.Cluster != nil:
+		f.okIfNone("member %s is Ready, and its agent has its rights", name)
+	case len(m.rights.Lacks) > 0:
+		f.add(Fail, c.addRights(ctx, m), "the agent of %s lacks rights: %s", name, some(m.rights.Lacks, "; "))
+	case all.partial != nil:
+	case m.rights.Name != "":
 		f.okIfNone("the name %s is free, and its agent has its rights", name)
+	case c.mode(ctx) == rbac.None:
+		f.add(Fail, c.addRights(ctx, m), "the agent of %s lacks rights: it has none, and there is no generator to make them", name)
+	default:
+		f.add(Warn, c.addRights(ctx, m), "the agent of %s has no rights yet: `karmadactl register` makes them, and join does not", name)
 	}
-	return takenErr
+	return all.partial
+}
+
+// addRights is the command that repairs an agent's rights and namespaces, and changes nothing else.
+func (c *checker) addRights(ctx context.Context, m *fleetMember) string {
+	words := []string{"karmada-bootstrap", "agent", "add", m.Name}
+	if namespace := m.rights.ClusterNamespace; namespace != "" && namespace != cmp.Or(c.chosen(ctx).ClusterNamespace, rbac.DefaultClusterNamespace) {
+		words = append(words, "--cluster-namespace", namespace)
+	}
+	if m.rights.UpdateCluster {
+		words = append(words, "--update-cluster")
+	}
+	return shell.Join(words...)
+}
+
+func rejoin(name string) string {
+	return "karmada-bootstrap invite " + shell.Join(name) + " --rejoin --deploy --agent-image IMAGE"
+}
+
+// rejoinOver is rejoin for a member whose Secret is in the way. Only an expired one is replaced unasked.
+func rejoinOver(name string) string { return rejoin(name) + ", and run its command with --overwrite" }
+
+// clusterOf returns the cluster whose agent the user is.
+func clusterOf(user string) (string, bool) {
+	name, ok := strings.CutPrefix(user, karmada.AgentUserPrefix)
+	return name, ok && user != karmada.GeneratorUser
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,42 +10,57 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/client-go/kubernetes"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-// csrGrace is for a CSR that may simply be on its way.
-const csrGrace = 3 * time.Second
+const (
+	// csrGrace is for a CSR that may simply be on its way.
+	csrGrace = 3 * time.Second
+	// mostCSRs are diagnosed, newest first: a day of failures repeats itself.
+	mostCSRs = 20
+)
 
-// checkCSRs fails only for a CSR that someone may be waiting on and that no
-// later success has overtaken. Others linger for a day after their cause is cured.
-func (e *exam) checkCSRs(ctx context.Context, f *findings) error {
-	csrs, err := agentcsr.List(ctx, e.admin, func(csr *certificatesv1.CertificateSigningRequest) bool {
+func listCSRs(ctx context.Context, client kubernetes.Interface) ([]*certificatesv1.CertificateSigningRequest, error) {
+	return agentcsr.List(ctx, client, func(csr *certificatesv1.CertificateSigningRequest) bool {
 		user, _ := agentcsr.Inspect(csr)
 		// karmadactl 1.11 asks for a node's name, so only its token gives it away.
-		return strings.HasPrefix(user, rbac.AgentUser("")) || forKarmada(csr.Spec.Groups)
+		return strings.HasPrefix(user, karmada.AgentUserPrefix) || forKarmada(csr.Spec.Groups)
 	})
+}
+
+// checkCSRs fails only for a CSR that a joining member may be waiting on, and that no
+// later success with the same approver has overtaken. Others linger for a day after their cause is cured.
+func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
+	csrs, err := c.csrs(ctx)
 	if err != nil {
 		return err
 	}
-	// One finding a cause, from the newest few: a day of failures repeats itself.
-	const most = 20
-	seen, overtaken, examined := map[string]bool{}, false, 0
+	var newest *certificatesv1.CertificateSigningRequest
+	seen, served, overtaken, examined := map[string]bool{}, map[string]bool{}, map[bool]bool{}, 0
 	for _, csr := range slices.Backward(csrs) {
-		state, age := agentcsr.State(csr), time.Since(csr.CreationTimestamp.Time)
+		state := agentcsr.State(csr)
+		if state == nil {
+			user, _ := agentcsr.Inspect(csr)
+			newest, served[user], overtaken[isInvited(csr)] = cmp.Or(newest, csr), true, true
+			continue
+		}
 		refused := errors.Is(state, agentcsr.ErrRefused)
-		if overtaken = overtaken || state == nil; state == nil || age < csrGrace && !refused || examined == most {
+		if isRenewal(csr) && served[csr.Spec.Username] || c.clock.since(csr.CreationTimestamp.Time) < csrGrace && !refused || examined == mostCSRs {
 			continue
 		}
 		examined++
-		cause, fix, err := e.diagnose(ctx, csr)
+		cause, fix, err := c.diagnose(ctx, csr)
 		if err != nil {
 			return err
 		}
 		status := Fail
-		if refused || overtaken || agentcsr.Abandoned(csr) {
+		if refused || overtaken[isInvited(csr)] || agentcsr.Abandoned(csr) || asksKubeletSigner(csr) {
 			status = Warn
 		}
 		if !seen[fix] {
@@ -52,36 +68,72 @@ func (e *exam) checkCSRs(ctx context.Context, f *findings) error {
 			f.add(status, fix, "CSR %s %s", csr.Name, cause)
 		}
 	}
+	if newest != nil {
+		c.addRefusedIssuer(ctx, f, newest)
+	}
 	f.okIfNone("no agent's CSR is stuck")
 	return nil
 }
 
+// addRefusedIssuer only warns, since the signer may have been changed since.
+func (c *checker) addRefusedIssuer(ctx context.Context, f *findings, csr *certificatesv1.CertificateSigningRequest) {
+	t, _ := c.route(ctx)
+	if chain, err := certutil.ParseCertsPEM(csr.Status.Certificate); err == nil && t.Refuses(chain) {
+		f.add(Warn, route.SignerAdvice+"; doctor --probe tells whether the signer still uses that CA",
+			"the newest certificate, of CSR %s, is from %q, which %s does not accept for clients", csr.Name, chain[0].Issuer.CommonName, t.address())
+	}
+}
+
+func isInvited(csr *certificatesv1.CertificateSigningRequest) bool {
+	return slices.Contains(csr.Spec.Groups, tokens.InvitedGroup)
+}
+
+func isRenewal(csr *certificatesv1.CertificateSigningRequest) bool {
+	user, _ := agentcsr.Inspect(csr)
+	return user == csr.Spec.Username
+}
+
+// asksKubeletSigner knows the renewal of an old agent, which that signer refuses even if it is approved.
+func asksKubeletSigner(csr *certificatesv1.CertificateSigningRequest) bool {
+	return csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && isRenewal(csr)
+}
+
 // diagnose says why a CSR has no certificate.
-func (e *exam) diagnose(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (cause, fix string, err error) {
+func (c *checker) diagnose(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) (cause, fix string, err error) {
 	user, shapeErr := agentcsr.Inspect(csr)
+	subresource, again := karmada.ApprovalSubresource, "register again"
+	if isRenewal(csr) {
+		subresource, again = karmada.RenewalSubresource, "run "+renewAgent+" on the member"
+	}
 	switch state := agentcsr.State(csr); {
+	case asksKubeletSigner(csr):
+		name, _ := clusterOf(user)
+		return "is a renewal that asks the kubelet's signer, which never signs it: the agent of " + name + " is too old", "upgrade the agent: on the member, " + upgradeAgent, nil
 	case errors.Is(state, agentcsr.ErrRefused):
-		return "was " + state.Error(), "deal with that reason, and register again", nil
+		return "was " + state.Error(), "deal with that reason, and " + again, nil
 	case shapeErr != nil:
 		return fmt.Sprint("stays pending: ", shapeErr), "register with a karmadactl of 1.12 or later, or with karmada-bootstrap join", nil
 	case errors.Is(state, agentcsr.ErrUnsigned):
-		return "is approved but never signed", "run kube-controller-manager with csrsigning among its --controllers, and with --cluster-signing-cert-file and --cluster-signing-key-file", nil
-	case slices.Contains(csr.Spec.Groups, tokens.InvitedGroup):
-		return "stays pending: it is an invitation's, and no approver has decided it", "karmada-bootstrap approve --watch", nil
+		cause, fix = c.whyIdle(ctx, kubeManager, "csrsigning", ", and with --cluster-signing-cert-file and --cluster-signing-key-file")
+		return "is approved but never signed: " + cause, fix, nil
 	}
-
-	subresource := agentcsr.Approval
-	if user == csr.Spec.Username {
-		subresource = agentcsr.Renewal
+	if !isInvited(csr) {
+		allowed, err := agentcsr.MayCreate(ctx, c.admin, csr.Spec.Username, csr.Spec.Groups, subresource)
+		if err != nil {
+			return "", "", err
+		}
+		if !allowed {
+			return fmt.Sprintf("stays pending: its review is denied, since %s may not create certificatesigningrequests/%s", csr.Spec.Username, subresource),
+				runInit + ", and " + again + ": Karmada does not look at a CSR twice", nil
+		}
 	}
-	allowed, err := agentcsr.MayCreate(ctx, e.admin, csr.Spec.Username, csr.Spec.Groups, subresource)
-	if err != nil {
-		return "", "", err
+	// Our approver asks whether the name is taken, and Karmada's does not start without Clusters.
+	if c.clusterAPIDown(ctx) {
+		return "stays pending: the Cluster API is unavailable, and the approver needs it", startAggregated, nil
 	}
-	if !allowed {
-		return fmt.Sprintf("stays pending: its review is denied, since %s may not create certificatesigningrequests/%s", csr.Spec.Username, subresource),
-			runInit + ", and register again: Karmada does not look at a CSR twice", nil
+	if isInvited(csr) {
+		return "stays pending: it is an invitation's, and no approver has decided it", "keep karmada-bootstrap approve --watch, or karmada-bootstrap controller, running", nil
 	}
-	return "stays pending: no approver is running, or it came before its permissions did",
-		"run karmada-controller-manager with agentcsrapproving among its --controllers, and register again", nil
+	cause, fix = c.whyIdle(ctx, karmadaManager, "agentcsrapproving", "")
+	return "stays pending: no approver has decided it: " + cause + "; or the CSR came before its permissions did", fix + "; then " + again, nil
 }

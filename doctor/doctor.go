@@ -1,50 +1,26 @@
-// Package doctor says why a registration would fail.
+// Package doctor says why a member cannot join, or is down.
 //
-// [Run] makes every check at once, each with its own time limit, so one that
-// hangs or is refused hides no other. It changes nothing unless [Options.Probe]
-// is set. Given an admin's config it checks the whole control plane; given only
-// an endpoint and a token, it checks what a member can see.
+// [Run] makes every check at once, within one time limit, so one that hangs or
+// is refused hides no other. It changes nothing unless [Options.Probe] is set.
+// What it looks at follows from the credentials that it is given:
+//
+//   - an admin's: the whole control plane, and its members;
+//   - an endpoint and a token: what a member that is about to join can see;
+//   - a member cluster's: the agent that is deployed there.
+//
+// Whatever concerns members is tried by their route, with the published endpoint
+// and CA. The admin's own route may be a gateway that they do not have.
 package doctor
 
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/client-go/rest"
-
-	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
-
-const defaultTimeout = 5 * time.Second
-
-// Options say what to examine. Admin, or Endpoint and Token, is required.
-type Options struct {
-	// Admin reaches the control plane. It is copied, and its rate limit lifted.
-	Admin *rest.Config
-	// Endpoint is the address that the member uses. It defaults to the published one.
-	Endpoint string
-	// Token, Pins and CA are the member's, and are checked if given. Without
-	// Admin, the token is sent only to a server that a pin, the CA or the token's
-	// own signature vouches for.
-	Token tokens.Token
-	Pins  []string
-	CA    []byte
-	// ClusterName has the name and its agent's rights checked. It needs Admin.
-	ClusterName string
-	// Probe makes a short-lived token and CSR, follows them through, and deletes
-	// them, also when the context is cancelled. It needs Admin.
-	Probe bool
-	// Timeout is the limit of each check, and of each step of the probe. It defaults to 5 seconds.
-	Timeout time.Duration
-	// Proxy picks the proxy for Endpoint. It defaults to $HTTPS_PROXY and $NO_PROXY.
-	Proxy func(*http.Request) (*url.URL, error)
-}
 
 // check looks at one subject. If it returns an error, it could not finish.
 type check struct {
@@ -55,20 +31,14 @@ type check struct {
 // Run makes one pass. Its error is for bad options, matching workflow.ErrInvalid,
 // or a context that ended; what is wrong with the control plane is in the report.
 func Run(ctx context.Context, opts Options) (Report, error) {
-	e, err := newExam(opts)
+	c, err := newChecker(opts)
 	if err != nil {
 		return Report{}, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
-	report := runChecks(ctx, e.Timeout, e.checks())
-	if opts.Probe && ctx.Err() == nil {
+	report := runChecks(ctx, c.Timeout, c.checks())
+	if c.Probe && ctx.Err() == nil {
 		// After the others, which would otherwise report on the probe's own token and CSR.
-		probe := e.probe
-		if slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Check == "server" && f.Status != OK }) {
-			probe = func(context.Context, *findings) error {
-				return skipped("nothing is written to a server that may not be Karmada")
-			}
-		}
-		report.Findings = append(report.Findings, runChecks(ctx, probeSteps*e.Timeout, []check{{"probe", probe}}).Findings...)
+		report.Findings = append(report.Findings, runChecks(ctx, probeSteps*c.Timeout, c.probes(ctx, report)).Findings...)
 	}
 	return report, ctx.Err()
 }
@@ -92,22 +62,25 @@ func Wait(ctx context.Context, opts Options, timeout time.Duration) (Report, err
 	}
 }
 
-func (e *exam) checks() []check {
-	if e.admin == nil {
+func (c *checker) checks() []check {
+	switch {
+	case c.agent != nil:
+		return c.agentChecks()
+	case c.admin == nil:
 		return []check{
-			{"endpoint", e.checkEndpoint}, {"clock", e.checkClock}, {"anonymous", e.checkAnonymous}, {"cluster-info", e.checkClusterInfo},
-			{"signature", e.checkMembersSignature}, {"token", e.checkMembersToken}, {"server", e.checkServer},
+			{"endpoint", c.checkEndpoint}, {"clock", c.checkClock}, {"anonymous", c.checkAnonymous}, {"cluster-info", c.checkClusterInfo},
+			{"signature", c.checkMembersSignature}, {"token", c.checkMembersToken}, {"server", c.checkMembersServer}, {"cluster-api", c.checkClusterAPI},
 		}
 	}
 	checks := []check{
-		{"server", e.checkServer}, {"cluster-api", e.checkClusterAPI}, {"objects", e.checkObjects}, {"permissions", e.checkPermissions},
-		{"leftovers", e.checkLeftovers}, {"generator", e.checkGenerator}, {"agents", e.checkAgents}, {"cluster-info", e.checkClusterInfo},
-		{"endpoint", e.checkEndpoint}, {"clock", e.checkClock}, {"anonymous", e.checkAnonymous},
-		{"token", e.checkTokens}, {"token-auth", e.checkTokenAuth}, {"signature", e.checkSignatures}, {"csr", e.checkCSRs},
-		{"invitations", e.checkInvitations},
+		{"server", c.checkServer}, {"cluster-api", c.checkClusterAPI}, {"controllers", c.checkControllers}, {"objects", c.checkObjects},
+		{"permissions", c.checkPermissions}, {"leftovers", c.checkLeftovers}, {"generator", c.checkGenerator}, {"agents", c.checkAgents},
+		{"cluster-info", c.checkClusterInfo}, {"endpoint", c.checkEndpoint}, {"clock", c.checkClock}, {"anonymous", c.checkAnonymous},
+		{"token", c.checkTokens}, {"token-auth", c.checkTokenAuth}, {"signature", c.checkSignatures}, {"csr", c.checkCSRs},
+		{"invitations", c.checkInvitations},
 	}
-	if e.ClusterName != "" {
-		checks = append(checks, check{"cluster-name", e.checkClusterName})
+	if c.ClusterName != "" {
+		checks = append(checks, check{"cluster-name", c.checkClusterName})
 	}
 	return checks
 }
@@ -128,5 +101,9 @@ func runChecks(ctx context.Context, timeout time.Duration, checks []check) Repor
 		})
 	}
 	running.Wait()
-	return Report{Findings: slices.Concat(found...)}
+	all := slices.Concat(found...)
+	if i := slices.IndexFunc(all, func(f Finding) bool { return f.alone }); i >= 0 {
+		all = all[i : i+1]
+	}
+	return Report{Findings: all}
 }

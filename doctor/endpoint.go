@@ -2,163 +2,145 @@ package doctor
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
-	"net"
-	"net/http"
-	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-// contact is what one request to the members' endpoint shows.
-type contact struct {
-	endpoint *url.URL
-	chain    []*x509.Certificate
-	// skew is how far the server's clock is ahead; nil if it sent no date.
-	skew *time.Duration
+const (
+	// expiryNotice is how long before its end a certificate draws a warning.
+	expiryNotice = 30 * 24 * time.Hour
+
+	publishAnother = runInit + " --endpoint URL, with an address that members can reach"
+	errNoRoute     = skipped("no API server answers at the members' endpoint")
+	errInCluster   = skipped("an in-cluster address cannot be tried from here; --endpoint tries another")
+)
+
+// trial is what the members' route showed.
+type trial struct {
+	route.Route
+	route.Result
 }
 
-type proxyError struct {
-	proxy string
-	cause error
-}
-
-func (p proxyError) Error() string { return fmt.Sprintf("the proxy %s refuses: %v", p.proxy, p.cause) }
-
-// dial makes one request with no credentials and no retry. It accepts any
-// certificate, so that checkEndpoint can say what exactly is wrong with it.
-func (e *exam) dial(ctx context.Context) (contact, error) {
-	endpoint := e.Endpoint
-	if endpoint == "" {
-		info, err := e.published(ctx)
+func (c *checker) tryRoute(ctx context.Context) (trial, error) {
+	r := route.Route{Endpoint: c.Endpoint, Proxy: c.Proxy}
+	if r.Endpoint == "" {
+		info, err := c.published(ctx)
 		if err != nil {
-			return contact{}, err
+			return trial{}, err
 		}
-		if endpoint = info.Server; endpoint == "" {
-			return contact{}, skipped("cluster-info has no usable endpoint")
+		if r.Endpoint = info.Server; r.Endpoint == "" {
+			return trial{}, skipped("cluster-info has no usable endpoint")
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, endpoint+"/version", nil)
-	if err != nil {
-		return contact{}, err
+	t := trial{r, r.Try(ctx)}
+	if c.Endpoint == "" && t.outOfSight() {
+		return t, errInCluster
 	}
-	transport := &http.Transport{
-		Proxy: e.Proxy, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
-		OnProxyConnectResponse: func(_ context.Context, proxy *url.URL, _ *http.Request, answer *http.Response) error {
-			if answer.StatusCode != http.StatusOK {
-				return proxyError{proxy.Host, errors.New(answer.Status)}
-			}
-			return nil
-		},
-	}
-	c := contact{endpoint: request.URL}
-	response, err := transport.RoundTrip(request)
-	if op := (*net.OpError)(nil); errors.As(err, &op) && op.Op == "proxyconnect" {
-		proxy, _ := e.Proxy(request)
-		err = proxyError{proxy.Host, op.Err}
-	}
-	if err != nil {
-		return c, err
-	}
-	defer response.Body.Close()
-	c.chain = response.TLS.PeerCertificates
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-		skew := time.Until(date).Round(time.Second)
-		c.skew = &skew
-	}
-	return c, nil
+	return t, nil
 }
 
-func (e *exam) checkEndpoint(ctx context.Context, f *findings) error {
-	c, err := e.contact(ctx)
-	if c.endpoint == nil {
-		return err
-	}
-	const publishAnother = runInit + " --endpoint URL, with an address that members can reach"
-	host, address := c.endpoint.Hostname(), c.endpoint.Host
-	if scope := localScope(host); scope != "" {
-		f.add(Warn, publishAnother, "%s is %s address, which members elsewhere cannot reach", address, scope)
-	}
-	switch {
-	case errors.As(err, new(proxyError)):
-		f.add(Fail, "add "+host+" to $NO_PROXY, or let the proxy allow it", "%s cannot be reached: %v", address, err)
-		return nil
-	case err != nil && inCluster(host) && e.Endpoint == "":
-		return skipped("an in-cluster address cannot be tried from here")
-	case err != nil:
-		f.add(Fail, "check DNS, firewalls and the load balancer; or "+publishAnother, "%s is unreachable: %v", address, err)
-		return nil
-	}
+// outOfSight reports whether the address may well work inside its cluster, and only not here.
+func (t trial) outOfSight() bool {
+	return t.Scope() == route.InCluster && len(t.Certificates()) == 0
+}
 
-	leaf := c.chain[0]
-	if leaf.VerifyHostname(host) != nil {
-		names := slices.Clone(leaf.DNSNames)
-		for _, ip := range leaf.IPAddresses {
-			names = append(names, ip.String())
-		}
-		f.add(Fail, "add it to the API server's certificate (certSANs), or use one of those names", "%s is not among the certificate's names: %s", host, strings.Join(names, ", "))
+func (t trial) address() string { return strings.TrimPrefix(t.Endpoint, "https://") }
+
+// client goes the members' way. With no CA it verifies nothing, so it must then have no token.
+func (t trial) client(ca []byte, token tokens.Token) (kubernetes.Interface, error) {
+	config := &rest.Config{Host: t.Endpoint, Proxy: t.Proxy, QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: ca, Insecure: len(ca) == 0}}
+	if len(ca) > 0 && !token.IsZero() {
+		config.BearerToken = token.Reveal()
 	}
-	if err := e.checkTrust(ctx, f, c); err != nil {
+	return kubernetes.NewForConfig(config)
+}
+
+func (c *checker) checkEndpoint(ctx context.Context, f *findings) error {
+	t, err := c.route(ctx)
+	f.addScope(t)
+	if err != nil {
 		return err
 	}
-	f.okIfNone("%s answers, with a certificate that the CA verifies", address)
+	problems, err := c.routeProblems(ctx, t)
+	f.addRoute(t, problems)
+	if err != nil && len(problems) == 0 {
+		return err
+	}
+	f.okIfNone("%s answers, asks for a client certificate, and has a certificate that the CA verifies", t.address())
 	return nil
 }
 
-// checkTrust tries each CA that a member would verify the server with.
-func (e *exam) checkTrust(ctx context.Context, f *findings, c contact) error {
-	if len(e.CA) > 0 {
-		if err := verify(c.chain, e.CA); err != nil {
-			f.add(Fail, "pass the CA that signed the server's certificate as --ca-file", "the given CA does not verify the server at %s: %v", c.endpoint.Host, err)
+// routeProblems tries each CA that a member would verify the server with. With
+// an error, it still returns the problems that need no CA.
+func (c *checker) routeProblems(ctx context.Context, t trial) ([]*route.Problem, error) {
+	if len(c.CA) > 0 {
+		problems := withFixes(t.Problems(c.CA), "pass the CA that signed the server's certificate as --ca-file")
+		if i := slices.IndexFunc(problems, is(route.ErrUntrusted)); i >= 0 {
+			problems[i].Cause = strings.Replace(problems[i].Cause, "the CA", "the given CA", 1)
 		}
-		if e.admin == nil {
-			return nil
+		if len(problems) > 0 || c.admin == nil {
+			return problems, nil
 		}
 	}
-	info, err := e.published(ctx)
-	if err != nil {
-		return err
+	info, err := c.published(ctx)
+	if err == nil && len(info.CA) == 0 {
+		err = skipped("cluster-info has no usable CA")
 	}
-	if len(info.CA) == 0 {
-		return skipped("cluster-info has no usable CA")
+	problems := withFixes(t.Problems(info.CA), runInit+" --ca-file FILE, with the CA that signed the server's certificate; or have the server send its intermediate certificates")
+	if pinned, _ := info.PinnedCA(c.Pins); len(problems) == 0 && pinned != nil && t.Err(pinned) != nil {
+		problems = append(problems, &route.Problem{
+			Cause: "the pins match only a published CA that did not sign the server's certificate, so join refuses it", Advice: c.newToken(ctx),
+		})
 	}
-	if err := verify(c.chain, info.CA); err != nil {
-		f.add(Fail, runInit+" --ca-file FILE, with the CA that signed the server's certificate; a load balancer must pass TLS through",
-			"the CA does not verify the server at %s: %v", c.endpoint.Host, err)
-	} else if pinned, _ := info.PinnedCA(e.Pins); pinned != nil && verify(c.chain, pinned) != nil {
-		f.add(Fail, e.newToken(ctx), "the pins match only a published CA that did not sign the server's certificate, so join refuses it")
-	}
-	return nil
+	return problems, err
 }
 
-func verify(chain []*x509.Certificate, ca []byte) error {
-	opts := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
-	opts.Roots.AppendCertsFromPEM(ca)
-	for _, cert := range chain[1:] {
-		opts.Intermediates.AddCert(cert)
-	}
-	_, err := chain[0].Verify(opts)
-	return err
+func is(kind error) func(*route.Problem) bool {
+	return func(p *route.Problem) bool { return errors.Is(p, kind) }
 }
 
-func localScope(host string) string {
-	addr, err := netip.ParseAddr(host)
-	switch {
-	case err == nil && (addr.IsLoopback() || addr.IsUnspecified()), host == "localhost":
-		return "a loopback"
-	case inCluster(host):
-		return "an in-cluster"
+// withFixes adds our commands to the advice. Where a gateway ends TLS, the
+// certificate is the gateway's, and publishing its CA or renewing it would cure nothing.
+func withFixes(problems []*route.Problem, forTrust string) []*route.Problem {
+	gateway := slices.IndexFunc(problems, func(p *route.Problem) bool { return is(route.ErrNoClientCertificate)(p) || is(route.ErrGateway)(p) })
+	for _, p := range problems {
+		switch {
+		case gateway >= 0 && (is(route.ErrUntrusted)(p) || is(route.ErrName)(p) || is(route.ErrExpired)(p)):
+			p.Advice = problems[gateway].Advice
+		case is(route.ErrUntrusted)(p):
+			p.Advice = forTrust
+		case is(route.ErrName)(p):
+			p.Advice += "; or " + runInit + " --endpoint URL, with one of those names"
+		case is(route.ErrUnreachable)(p):
+			p.Cause += " (tried from this machine)"
+			p.Advice += "; or " + publishAnother
+		}
 	}
-	return ""
+	return problems
 }
 
-// inCluster knows a Service by its third label: name.namespace.svc, then any cluster domain.
-func inCluster(host string) bool {
-	labels := strings.Split(host, ".")
-	return len(labels) >= 3 && labels[2] == "svc"
+func (f *findings) addScope(t trial) {
+	if scope := t.Scope(); scope != route.Anywhere {
+		f.add(Warn, publishAnother, "%s is %s address, which members elsewhere cannot reach", t.address(), scope)
+	}
+}
+
+// addRoute reports the problems of a route, and the server's certificates that end soon.
+func (f *findings) addRoute(t trial, problems []*route.Problem) {
+	for _, p := range problems {
+		f.add(Fail, p.Advice, "%s", p.Cause)
+	}
+	for _, cert := range t.Certificates() {
+		if endsSoon(cert.NotAfter) {
+			f.add(Warn, "renew the API server's certificate (--tls-cert-file) before then", "the certificate %q of %s %s", cert.Subject.CommonName, t.address(), ending(cert.NotAfter))
+		}
+	}
 }

@@ -15,33 +15,33 @@ import (
 )
 
 // checkInvitations has something to say only while an invitation exists.
-func (e *exam) checkInvitations(ctx context.Context, f *findings) error {
-	stored, err := e.tokens(ctx)
+func (c *checker) checkInvitations(ctx context.Context, f *findings) error {
+	stored, err := c.tokens(ctx)
 	stored = slices.DeleteFunc(slices.Clone(stored), func(s tokens.Stored) bool {
 		return s.Labels[invitation.ClusterLabel] == "" || !s.Live(time.Now())
 	})
 	if len(stored) == 0 {
 		return err
 	}
-	denials, err := rbac.NotInForce(ctx, e.admin, rbac.PostInvitedCSRs())
+	denials, err := rbac.NotInForce(ctx, c.admin, rbac.PostInvitedCSRs())
 	if err != nil {
 		return err
 	}
 	if len(denials) > 0 {
 		f.add(Fail, inviteAgain, "%s", denials[0])
 	}
-	if err := invitation.CheckNotAutoApproved(ctx, e.admin); errors.Is(err, invitation.ErrAutoApproved) {
+	if err := invitation.CheckNotAutoApproved(ctx, c.admin); errors.Is(err, invitation.ErrAutoApproved) {
 		f.add(Fail, "bind that permission to "+tokens.Group+" alone", "%v", err)
 	} else if err != nil {
 		return err
 	}
 
-	if i := slices.IndexFunc(stored, func(s tokens.Stored) bool { return s.ID == e.Token.ID() }); i >= 0 {
+	if i := slices.IndexFunc(stored, func(s tokens.Stored) bool { return s.ID == c.Token.ID() }); i >= 0 {
 		id, cluster := stored[i].ID, stored[i].Labels[invitation.ClusterLabel]
-		if e.ClusterName != "" && e.ClusterName != cluster {
-			f.add(Fail, inviteAgain, "token %s invites %s, not %s", id, cluster, e.ClusterName)
+		if c.ClusterName != "" && c.ClusterName != cluster {
+			f.add(Fail, inviteAgain, "token %s invites %s, not %s", id, cluster, c.ClusterName)
 		}
-		secret, err := e.admin.CoreV1().Secrets(metav1.NamespaceSystem).Get(ctx, bootstraputil.BootstrapTokenSecretName(id), metav1.GetOptions{})
+		secret, err := c.admin.CoreV1().Secrets(metav1.NamespaceSystem).Get(ctx, bootstraputil.BootstrapTokenSecretName(id), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -49,6 +49,6 @@ func (e *exam) checkInvitations(ctx context.Context, f *findings) error {
 			f.add(Fail, inviteAgain, "token %s is an invitation that has been used", id)
 		}
 	}
-	f.okIfNone("invitations may post CSRs, which only their own approver decides")
+	f.okIfNone("invitations may post CSRs, which only their own approver decides; only --probe shows whether it runs")
 	return nil
 }

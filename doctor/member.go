@@ -1,108 +1,123 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
+	"net/http"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	authorizationv1 "k8s.io/api/authorization/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
-	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
 )
 
-// memberClient returns a client that sends the token, if there is a CA to trust
-// with it. A valid signature is enough: whoever made it has the token already.
-func (e *exam) memberClient(ctx context.Context) (kubernetes.Interface, error) {
-	const untrusted = skipped("the token is not sent to a server that no matching --discovery-token-ca-cert-hash, --ca-file or signature vouches for")
-	c, err := e.contact(ctx)
-	if err != nil {
-		return nil, skipped("the endpoint cannot be reached")
-	}
-	ca := e.CA
-	if len(ca) == 0 {
-		info, err := e.published(ctx)
-		if err != nil {
-			return nil, err
-		}
-		configMap, _ := e.clusterInfo(ctx)
-		if len(e.Pins) > 0 {
-			ca, _ = info.PinnedCA(e.Pins)
-		} else if clusterinfo.VerifySignature(configMap, e.Token) == nil {
-			ca = info.CA
-		}
-	}
-	if len(ca) == 0 {
-		return nil, untrusted
-	}
-	if verify(c.chain, ca) != nil || c.chain[0].VerifyHostname(c.endpoint.Hostname()) != nil {
-		return nil, skipped("the token is not sent to a server whose certificate does not verify")
-	}
-	config := e.anonymousConfig()
-	config.CAData, config.BearerToken = ca, e.Token.Reveal()
-	return kubernetes.NewForConfig(config)
-}
+const errNoAgent = skipped("the agent's Secret or Deployment cannot be used")
 
-func (e *exam) checkMembersSignature(ctx context.Context, f *findings) error {
-	if _, err := e.published(ctx); err != nil {
+func (c *checker) useDeployedAgent() error {
+	client, err := kubernetes.NewForConfig(unlimited(c.Member))
+	if err != nil {
 		return err
 	}
-	configMap, _ := e.clusterInfo(ctx)
-	const askAdmin = "on the control plane, karmada-bootstrap doctor --token TOKEN tells which"
-	if err := clusterinfo.VerifySignature(configMap, e.Token); errors.Is(err, clusterinfo.ErrUnsigned) {
-		f.add(Fail, askAdmin, "%v: the token is absent, expired or lacks the usage signing, or no signer is running", err)
-	} else if err != nil {
-		f.add(Fail, askAdmin, "%v: the token is mistyped, or the signature is stale", err)
-	}
-	f.okIfNone("the token's signature on cluster-info verifies")
+	c.useAgent(func(ctx context.Context) (*rest.Config, error) {
+		deployed, err := c.agent.deployed(ctx)
+		if err != nil || deployed.CredentialsErr != nil {
+			return nil, errNoAgent
+		}
+		return deployed.Credentials.RESTConfig()
+	})
+	c.agent.deployed = once(func(ctx context.Context) (member.Agent, error) {
+		deployed, err := member.Read(ctx, client, c.Namespace)
+		deployed.Credentials.ProxyURL = cmp.Or(deployed.Credentials.ProxyURL, c.proxyFor(ctx, deployed.Credentials.Server))
+		return deployed, err
+	})
+	c.agent.podProblems = once(func(ctx context.Context) ([]string, error) {
+		if deployed, err := c.agent.deployed(ctx); err != nil || deployed.Deployment == nil {
+			return nil, errNoAgent
+		}
+		return member.PodProblems(ctx, client, cmp.Or(c.Namespace, karmada.SystemNamespace)), ctx.Err()
+	})
+	c.agent.verified = once(c.verify)
 	return nil
 }
 
-func (e *exam) checkMembersToken(ctx context.Context, f *findings) error {
-	client, err := e.memberClient(ctx)
-	if err != nil {
-		return err
-	}
-	who, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
-	if apierrors.IsUnauthorized(err) {
-		if configMap, err := e.clusterInfo(ctx); err == nil && clusterinfo.VerifySignature(configMap, e.Token) == nil {
-			f.add(Fail, enableAuth+"; or "+e.newToken(ctx), "the server signs for token %s and rejects it: bootstrap token authentication is off, or the token lacks that usage", e.Token.ID())
-		} else {
-			f.add(Fail, e.newToken(ctx), "the server rejects token %s: it is absent, expired or mistyped", e.Token.ID())
+func (c *checker) proxyFor(ctx context.Context, server string) string {
+	if request, err := http.NewRequestWithContext(ctx, http.MethodGet, server, nil); err == nil {
+		if proxy, _ := c.Proxy(request); proxy != nil {
+			return proxy.String()
 		}
-		return nil
 	}
-	if err != nil {
-		return err
-	}
-	groups := who.Status.UserInfo.Groups
-	if !forKarmada(groups) {
-		f.add(Fail, e.newToken(ctx), "token %s is in the wrong group: it has %q, and needs %s", e.Token.ID(), groups, tokens.Group)
-		return nil
-	}
+	return ""
+}
 
-	needs, fix := []string{""}, inviteAgain
-	if slices.Contains(groups, tokens.Group) {
-		needs, fix = append(needs, agentcsr.Approval), runInit
+func (c *checker) agentChecks() []check {
+	own := []check{{"certificate", c.checkAgentCertificate}, {"endpoint", c.checkAgentRoute}, {"clock", c.checkClock}, {"credentials", c.checkAuthentication}}
+	if c.agent.deployed == nil {
+		return append([]check{{"server", c.checkAgentKubeconfig}}, own...)
 	}
-	for _, subresource := range needs {
-		ask := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: agentcsr.Creating(subresource)}}
-		review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, ask, metav1.CreateOptions{})
-		if err != nil {
-			return err
-		}
-		if !review.Status.Allowed {
-			f.add(Fail, "on the control plane, "+fix, "User %s may not create %s (API group %s)",
-				who.Status.UserInfo.Username, strings.TrimSuffix("certificatesigningrequests/"+subresource, "/"), certificatesv1.GroupName)
-		}
+	return append(append([]check{{"secret", c.checkSecret}, {"pods", c.checkPods}}, own...),
+		check{"rights", c.checkAgentRights}, check{"renewal", c.checkRenewal}, check{"identity", c.checkIdentity}, check{"heartbeat", c.checkHeartbeat})
+}
+
+// onMember is one of our commands for the agent that is being examined.
+func (c *checker) onMember(verb string) string {
+	if c.Namespace == "" || c.Namespace == karmada.SystemNamespace {
+		return "karmada-bootstrap member " + verb
 	}
-	f.okIfNone("the server accepts token %s, which may ask for a certificate", e.Token.ID())
+	return "karmada-bootstrap member " + verb + " -n " + c.Namespace
+}
+
+func (c *checker) checkSecret(ctx context.Context, f *findings) error {
+	deployed, err := c.agent.deployed(ctx)
+	name := cmp.Or(deployed.Options.ClusterName, "NAME")
+	switch {
+	case errors.Is(err, join.ErrNotMember):
+		f.failAlone("use the member cluster's kubeconfig, or leave out --member", "this kubeconfig is a Karmada control plane's, not a member cluster's")
+	case errors.Is(err, member.ErrOtherNamespace):
+		f.failAlone("name that namespace with -n", "%v", err)
+	case err != nil:
+		// Every other check would be unknown, and that must not pass for health.
+		f.failAlone("check --kubeconfig and --context, and that the member's API server is running", "the agent cannot be read: %v", err)
+	case deployed.Deployment == nil && deployed.CredentialsErr != nil:
+		f.failAlone("on the control plane, karmada-bootstrap invite NAME --deploy --agent-image IMAGE; an agent from Karmada's chart has other names, and is not examined",
+			"the namespace %s has no Deployment %s, and %v", deployed.Options.Namespace, karmada.AgentName, deployed.CredentialsErr)
+	case deployed.CredentialsErr != nil:
+		f.add(Fail, "on the control plane, "+rejoinOver(name), "%v", deployed.CredentialsErr)
+	case deployed.Credentials.ClusterName != name:
+		f.add(Fail, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOver(name),
+			"the agent runs as %s, and its Secret holds the certificate of %s", name, deployed.Credentials.ClusterName)
+	default:
+		f.add(OK, "", "Secret %s/%s holds a kubeconfig for the agent of %s", deployed.Options.Namespace, karmada.AgentSecret, name)
+	}
 	return nil
+}
+
+func (c *checker) checkPods(ctx context.Context, f *findings) error {
+	deployed, err := c.agent.deployed(ctx)
+	if err == nil && deployed.Deployment == nil {
+		f.add(Fail, c.onMember("deploy")+" --agent-image IMAGE", "the namespace %s has the agent's Secret, and no Deployment %s", deployed.Options.Namespace, karmada.AgentName)
+		return nil
+	}
+	problems, err := c.agent.podProblems(ctx)
+	if err != nil {
+		return err
+	}
+	kubectl := shell.Join("kubectl", "-n", deployed.Options.Namespace)
+	for _, problem := range problems {
+		f.add(Fail, "cure any other failure first; then "+kubectl+" logs deployment/"+karmada.AgentName+" and "+kubectl+" describe pods say more, and "+c.onMember("deploy")+" repairs the Deployment", "%s", problem)
+	}
+	f.okIfNone("the agent's pods are ready")
+	return nil
+}
+
+// agentRuns reports whether the deployed agent's pods are known to be ready.
+func (c *checker) agentRuns(ctx context.Context) bool {
+	if c.agent.podProblems == nil {
+		return false
+	}
+	problems, err := c.agent.podProblems(ctx)
+	return err == nil && len(problems) == 0
 }

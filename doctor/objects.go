@@ -1,9 +1,7 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -15,49 +13,53 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// recipe returns the RBAC tasks that every control plane has, whatever its mode.
-func recipe() []workflow.Task {
-	return slices.DeleteFunc(bootstrap.Tasks(bootstrap.Config{}), func(t workflow.Task) bool { return t.Name() == "generator" || t.Name() == "cluster-info" })
-}
-
-func (e *exam) checkObjects(ctx context.Context, f *findings) error {
-	tasks := recipe()
-	// In the other modes the generator's objects are checkGenerator's.
-	recorded, recordErr := e.generator(ctx)
-	if recorded.Mode == rbac.Wildcard {
-		tasks = append(tasks, rbac.Generator(rbac.GeneratorOptions{}))
+// checkObjects fails on whatever a plain run of the recipe would change.
+func (c *checker) checkObjects(ctx context.Context, f *findings) error {
+	report, err := bootstrap.Drift(ctx, c.admin)
+	entries := report.Entries
+	if slices.ContainsFunc(entries, func(e workflow.Entry) bool { return replacesPolicy(e) && e.Kind != "ClusterRole" }) && c.confinementHolds(ctx) {
+		entries = slices.DeleteFunc(entries, replacesPolicy)
+		f.add(Warn, runInit, "the policy that confines the generator is that of an earlier release: it holds, but refuses a `karmadactl register` that has newer rules")
 	}
-	failures := []error{recordErr}
-	for _, task := range tasks {
-		report, err := workflow.Run(ctx, e.admin, []workflow.Task{task}, workflow.DryRun())
-		failures = append(failures, err)
-		for _, entry := range report.Entries {
-			switch diff := strings.Join(entry.Diff, "; "); entry.Action {
-			case workflow.Unchanged:
-			case workflow.Created:
-				f.add(Fail, runInit, "%s is missing", entry.Ref)
-			case workflow.Kept:
-				f.add(Warn, "remove that annotation, and run "+runInit, "%s has drifted, and %s; init would make: %s", entry.Ref, entry.Note, diff)
-			default:
-				f.add(Fail, runInit, "%s has drifted; init would make: %s", entry.Ref, diff)
-			}
+	for _, entry := range entries {
+		switch diff := strings.Join(entry.Diff, "; "); {
+		case entry.Action == workflow.Created:
+			f.add(Fail, runInit, "%s is missing", entry.Ref)
+		case entry.Action == workflow.Deleted:
+			f.add(Fail, runInit, "%s is left over from another choice", entry.Ref)
+		case entry.Changed():
+			f.add(Fail, runInit, "%s has drifted; init would make: %s", entry.Ref, diff)
+		case entry.Action == workflow.Kept && diff != "":
+			f.add(Warn, "remove that annotation, and run "+runInit, "%s has drifted, and %s; init would make: %s", entry.Ref, entry.Note, diff)
 		}
 	}
-	if err := cmp.Or(failures...); err != nil {
+	if err != nil {
 		return err
 	}
-	f.okIfNone("the bootstrap RBAC is as it should be")
+	f.okIfNone("the bootstrap objects are as they were chosen")
 	return nil
 }
 
-func (e *exam) checkPermissions(ctx context.Context, f *findings) error {
-	tasks := recipe()
-	if recorded, err := e.generator(ctx); err == nil && recorded.Mode != rbac.None {
-		// What the confined generator may do is what register needs of any generator.
-		_, needs := rbac.ConfinedStages("")
-		tasks = append(tasks, needs)
+// replacesPolicy is true of the changes that put another confining policy in force.
+func replacesPolicy(e workflow.Entry) bool {
+	return e.Task == rbac.GeneratorTask && e.Action == workflow.Updated && (e.Kind == "ValidatingAdmissionPolicy" || e.Kind == "ClusterRole")
+}
+
+func (c *checker) confinementHolds(ctx context.Context) bool {
+	recorded, err := rbac.RecordedGenerator(ctx, c.admin)
+	if err != nil || recorded.Mode != rbac.Confined {
+		return false
 	}
-	denials, err := rbac.NotInForce(ctx, e.admin, tasks...)
+	problems, err := rbac.AuditGenerator(ctx, c.admin, recorded)
+	return err == nil && len(problems) == 0
+}
+
+func (c *checker) checkPermissions(ctx context.Context, f *findings) error {
+	choices, err := c.choices(ctx)
+	if err != nil {
+		return err
+	}
+	denials, err := rbac.NotInForce(ctx, c.admin, choices.Rights()...)
 	if err != nil {
 		return err
 	}
@@ -90,8 +92,8 @@ func leftovers() workflow.Task {
 	return workflow.Objects("leftovers", objs...)
 }
 
-func (e *exam) checkLeftovers(ctx context.Context, f *findings) error {
-	report, err := workflow.Remove(ctx, e.admin, []workflow.Task{leftovers()}, workflow.All(), workflow.DryRun())
+func (c *checker) checkLeftovers(ctx context.Context, f *findings) error {
+	report, err := workflow.Remove(ctx, c.admin, []workflow.Task{leftovers()}, workflow.All(), workflow.DryRun())
 	if err != nil {
 		return err
 	}
@@ -105,28 +107,5 @@ func (e *exam) checkLeftovers(ctx context.Context, f *findings) error {
 		f.add(Warn, "register the old agents again, and then kubectl delete these", "objects from Karmada 1.11 or earlier remain, on which old agents may live: %s", strings.Join(found, ", "))
 	}
 	f.okIfNone("nothing remains from Karmada 1.11 or earlier")
-	return nil
-}
-
-func (e *exam) checkGenerator(ctx context.Context, f *findings) error {
-	recorded, err := e.generator(ctx)
-	if err != nil && !errors.As(err, new(*workflow.Error)) {
-		f.add(Fail, runInit+" --generator MODE", "%v", err)
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	if recorded.Mode == rbac.Wildcard {
-		f.add(Warn, runInit+" --generator confined (or none)", "the generator's mode is wildcard, so any bootstrap token can gain every right")
-	}
-	problems, err := rbac.AuditGenerator(ctx, e.admin, recorded)
-	if err != nil {
-		return err
-	}
-	for _, problem := range problems {
-		f.add(Fail, runInit+", and delete any binding of your own that is named here", "%s", problem)
-	}
-	f.okIfNone("the generator is held to its mode, %s", recorded.Mode)
 	return nil
 }

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 // Status is the outcome of a finding.
 type Status string
 
-// The statuses. Only Fail means that registration would not work.
+// The statuses. Only Fail means that something does not work, or is unsafe.
 const (
 	OK      Status = "ok"
 	Warn    Status = "warn"
@@ -29,6 +30,8 @@ type Finding struct {
 
 	// unanswered marks an Unknown that asking again may clear up.
 	unanswered bool
+	// alone marks a wrong kubeconfig, with which the other findings would mislead.
+	alone bool
 }
 
 // Report holds the findings of one pass, in a fixed order of checks.
@@ -66,10 +69,20 @@ func (r Report) String() string {
 // findings collects what one check sees.
 type findings []Finding
 
-// add takes the arguments of fmt.Sprintf. Causes quote the server, so they are made one plain line.
+// add takes the arguments of fmt.Sprintf.
 func (f *findings) add(status Status, fix, format string, args ...any) {
-	words := strings.FieldsFunc(fmt.Sprintf(format, args...), func(r rune) bool { return r == ' ' || unicode.IsControl(r) })
-	*f = append(*f, Finding{Status: status, Cause: strings.Join(words, " "), Fix: fix})
+	*f = append(*f, Finding{Status: status, Cause: plain(fmt.Sprintf(format, args...)), Fix: plain(fix)})
+}
+
+// failAlone adds a failure that will be the only one in the report.
+func (f *findings) failAlone(fix, format string, args ...any) {
+	f.add(Fail, fix, format, args...)
+	(*f)[len(*f)-1].alone = true
+}
+
+// plain makes one printable line of text that may quote a server.
+func plain(text string) string {
+	return redact.Line(strings.Join(strings.Fields(text), " "))
 }
 
 // okIfNone records that all is well, unless something has been found.
@@ -85,7 +98,6 @@ type skipped string
 func (s skipped) Error() string { return string(s) }
 
 func (f *findings) couldNotCheck(err error) {
-
 	f.add(Unknown, "", "could not check: %v", err)
 	(*f)[len(*f)-1].unanswered = !errors.As(err, new(skipped))
 }
@@ -99,4 +111,7 @@ func some(items []string, separator string) string {
 	return strings.Join(items, separator)
 }
 
-const runInit = "karmada-bootstrap init"
+const (
+	runInit    = "karmada-bootstrap init"
+	renewAgent = "karmada-bootstrap member renew"
+)

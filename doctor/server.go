@@ -2,103 +2,94 @@ package doctor
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
-	"net/http"
-	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	certutil "k8s.io/client-go/util/cert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 )
 
-func (e *exam) checkServer(ctx context.Context, f *findings) error {
-	client := e.admin
-	if client == nil {
-		var err error
-		if client, err = e.memberClient(ctx); err != nil {
-			return err
-		}
-	}
-	isKarmada, err := karmada.Served(ctx, client)
+const (
+	useKarmada = "use the kubeconfig and address of the Karmada API server, not of its host cluster"
+	notKarmada = "the server is not Karmada: it serves no karmada.io API group"
+)
+
+func (c *checker) checkServer(ctx context.Context, f *findings) error {
+	// The diagnosis needs time too, and a server that refuses connections is retried until the end.
+	asking, cancel := context.WithTimeout(ctx, c.Timeout*4/5)
+	defer cancel()
+	isKarmada, err := clusters.IsKarmada(asking, c.admin)
 	switch {
-	case err != nil && e.admin == nil:
-		return err
 	case err != nil:
 		// Every other check is then unknown, and that must not pass for health.
-		f.add(Fail, "check --kubeconfig and --context, and that the API server is running", "the control plane does not answer: %v", err)
-	case !isKarmada:
-		f.add(Fail, "use the kubeconfig and address of the Karmada API server, not of its host cluster", "the server is not Karmada: it serves no karmada.io API group")
+		c.explainSilence(ctx, f, err)
+	case isKarmada:
+		f.add(OK, "", "the server is a Karmada control plane")
+	default:
+		if namespace := agentNamespace(ctx, c.admin); namespace != "" {
+			f.failAlone("karmada-bootstrap doctor --member -n "+namespace+"; or, for the control plane, use the kubeconfig of the Karmada API server",
+				"this kubeconfig is a member cluster's, not the control plane's: the cluster has %s in the namespace %s", karmada.AgentName, namespace)
+		} else {
+			f.add(Fail, useKarmada+"; on a member, use karmada-bootstrap doctor --member", notKarmada)
+		}
+	}
+	return nil
+}
+
+// explainSilence says why the admin's own request failed.
+func (c *checker) explainSilence(ctx context.Context, f *findings, err error) {
+	config := withFiles(c.Admin)
+	if cert := clientCertificate(config); isRefusal(err) && cert != nil && time.Now().After(cert.NotAfter) {
+		f.failAlone("get a new kubeconfig from the installer's Secret, or renew its certificate", "the kubeconfig's certificate, for %q, %s", cert.Subject.CommonName, ending(cert.NotAfter))
+		return
+	}
+	if apierrors.IsUnauthorized(err) {
+		f.failAlone("check --kubeconfig and --context, and get new credentials", "the server rejects the kubeconfig's credentials: they are another cluster's, or have expired, or are from a CA that it no longer accepts")
+		return
+	}
+	r := route.Route{Endpoint: config.Host, ServerName: config.ServerName, Proxy: config.Proxy, Connections: 1}
+	takenForAnonymous := apierrors.IsForbidden(err) && strings.Contains(err.Error(), "system:anonymous")
+	for _, p := range r.Try(ctx).Problems(config.CAData) {
+		switch {
+		case is(route.ErrUntrusted)(p):
+			p.Advice = "check --kubeconfig and --context; if the CA was rotated, get a new kubeconfig"
+		case is(route.ErrNoClientCertificate)(p) && !takenForAnonymous,
+			is(route.ErrUnreachable)(p), config.Insecure && !is(route.ErrProxy)(p):
+			continue
+		}
+		f.add(Fail, p.Advice, "the kubeconfig's server cannot be used: %s", p.Cause)
+		return
+	}
+	f.add(Fail, "check --kubeconfig and --context, and that the API server is running", "the control plane does not answer: %v", err)
+}
+
+// agentNamespace returns where a cluster has karmada-agent, or nothing if it has none or will not say.
+func agentNamespace(ctx context.Context, client kubernetes.Interface) string {
+	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, karmada.AgentName).String()}
+	if list, err := client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, opts); err == nil && len(list.Items) > 0 {
+		return list.Items[0].Namespace
+	}
+	return ""
+}
+
+func (c *checker) checkMembersServer(ctx context.Context, f *findings) error {
+	client, err := c.withToken(ctx)
+	if err != nil {
+		return err
+	}
+	isKarmada, err := clusters.IsKarmada(ctx, client)
+	if err != nil {
+		return err
+	}
+	if !isKarmada {
+		f.add(Fail, useKarmada, notKarmada)
 	}
 	f.okIfNone("the server is a Karmada control plane")
-	return nil
-}
-
-func (e *exam) checkClusterAPI(ctx context.Context, f *findings) error {
-	err := karmada.ProbeClusterAPI(ctx, e.admin)
-	var status apierrors.APIStatus
-	switch {
-	case errors.Is(err, karmada.ErrNoClusterAPI) || errors.As(err, &status) && status.Status().Code >= http.StatusInternalServerError:
-		f.add(Fail, "check karmada-aggregated-apiserver: kubectl get apiservice v1alpha1."+karmada.ClusterGroup, "the Cluster API is unavailable: %v", err)
-	case err != nil:
-		return err
-	}
-	f.okIfNone("the Cluster API answers")
-	return nil
-}
-
-func (e *exam) checkAnonymous(ctx context.Context, f *findings) error {
-	_, err := e.anonymousRead(ctx)
-	switch {
-	case apierrors.IsUnauthorized(err):
-		f.add(Fail, "run kube-apiserver with --anonymous-auth=true, or use `karmada-bootstrap join --ca-file`", "anonymous access is off, so members cannot read cluster-info")
-		if len(e.CA) > 0 {
-			// A member that has the CA does not need it.
-			(*f)[0].Status = Warn
-		}
-	case apierrors.IsForbidden(err):
-		f.add(Fail, runInit, "system:anonymous may not get the ConfigMap kube-public/cluster-info")
-	case err != nil && !apierrors.IsNotFound(err):
-		return err
-	}
-	f.okIfNone("anyone may read cluster-info")
-	return nil
-}
-
-func (e *exam) checkClusterInfo(ctx context.Context, f *findings) error {
-	configMap, err := e.clusterInfo(ctx)
-	if apierrors.IsNotFound(err) {
-		f.add(Fail, runInit, "ConfigMap kube-public/cluster-info is missing")
-		return nil
-	}
-	if _, err := e.published(ctx); err != nil {
-		return err
-	}
-	info, err := clusterinfo.FromConfigMap(configMap)
-	if errors.Is(err, clusterinfo.ErrCredentials) {
-		f.add(Fail, runInit+", and then replace those credentials: anyone could read them", "%v", err)
-	} else if err != nil {
-		f.add(Fail, runInit, "malformed %v", err)
-	}
-
-	// With no certificates there is a finding already.
-	certs, _ := certutil.ParseCertsPEM(info.CA)
-	expired := slices.DeleteFunc(slices.Clone(certs), func(cert *x509.Certificate) bool { return time.Now().Before(cert.NotAfter) })
-	for _, cert := range expired {
-		status := Warn
-		if len(expired) == len(certs) {
-			status = Fail
-		}
-		f.add(status, runInit+" --ca-file FILE, with the current CA", "the CA %q expired on %s", cert.Subject.CommonName, cert.NotAfter.Format(time.DateOnly))
-	}
-	if len(e.Pins) > 0 && len(certs) > 0 {
-		if _, err := info.PinnedCA(e.Pins); err != nil {
-			f.add(Fail, e.newToken(ctx), "%v", err)
-		}
-	}
-	f.okIfNone("cluster-info is well-formed, and publishes %s", info.Server)
 	return nil
 }

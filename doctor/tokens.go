@@ -10,8 +10,6 @@ import (
 
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -21,41 +19,38 @@ import (
 const (
 	inviteAgain = "karmada-bootstrap invite NAME"
 	enableAuth  = "run kube-apiserver with --enable-bootstrap-token-auth"
-	runSigner   = "run kube-controller-manager with bootstrapsigner among its --controllers"
 	signing     = "signing"
 	authUsage   = "authentication"
 	errNoToken  = skipped("there is no live token to try; --probe makes one")
 )
 
 // newToken is the command that gives a working token in the control plane's mode.
-func (e *exam) newToken(ctx context.Context) string {
-	if e.admin != nil {
-		if recorded, _ := e.generator(ctx); recorded.Mode == rbac.None {
-			return inviteAgain
-		}
+func (c *checker) newToken(ctx context.Context) string {
+	if c.mode(ctx) == rbac.None || c.noDiscovery(ctx) {
+		return inviteAgain
 	}
 	return "karmada-bootstrap token create --print-register-command, or " + inviteAgain
 }
 
 // grace is for a token that was made a moment ago. It leaves half of the check's time to spare.
-func (e *exam) grace() time.Duration { return min(2*time.Second, e.Timeout/2) }
+func (c *checker) grace() time.Duration { return min(2*time.Second, c.Timeout/2) }
 
-func (e *exam) checkTokens(ctx context.Context, f *findings) error {
-	stored, err := e.tokens(ctx)
+func (c *checker) checkTokens(ctx context.Context, f *findings) error {
+	stored, err := c.tokens(ctx)
 	if err != nil {
 		return err
 	}
-	if !e.Token.IsZero() {
-		if problem := judge(e.Token, stored); problem != "" {
-			f.add(Fail, e.newToken(ctx), "token %s %s", e.Token.ID(), problem)
+	if !c.Token.IsZero() {
+		if problem := judge(c.Token, stored, len(c.CA) == 0 && !c.noDiscovery(ctx)); problem != "" {
+			f.add(Fail, c.newToken(ctx), "token %s %s", c.Token.ID(), problem)
 		} else {
-			f.add(OK, "", "token %s is live, with the right group and usages", e.Token.ID())
+			f.add(OK, "", "token %s is live, with the right group and usages", c.Token.ID())
 		}
 	}
 	var immortal []string
 	for _, s := range stored {
 		switch {
-		case s.Problem != "" && s.ID != e.Token.ID():
+		case s.Problem != "" && s.ID != c.Token.ID():
 			f.add(Warn, "kubectl -n kube-system delete secret "+shell.Join(bootstraputil.BootstrapTokenSecretName(s.ID)), "token %s is malformed: %s", s.ID, s.Problem)
 		case s.Problem == "" && s.Expires == nil:
 			immortal = append(immortal, s.ID)
@@ -69,7 +64,7 @@ func (e *exam) checkTokens(ctx context.Context, f *findings) error {
 }
 
 // judge says why the server would turn the token away, which the server itself never does.
-func judge(token tokens.Token, stored []tokens.Stored) string {
+func judge(token tokens.Token, stored []tokens.Stored, discovers bool) string {
 	i := slices.IndexFunc(stored, func(s tokens.Stored) bool { return s.ID == token.ID() })
 	if i < 0 {
 		return "is absent: it was deleted, is another control plane's, or its id is mistyped"
@@ -83,7 +78,7 @@ func judge(token tokens.Token, stored []tokens.Stored) string {
 		return "expired at " + s.Expires.UTC().Format(time.RFC3339)
 	case !slices.Contains(s.Usages, authUsage):
 		return "lacks the usage " + authUsage
-	case !slices.Contains(s.Usages, signing):
+	case discovers && !slices.Contains(s.Usages, signing):
 		return "lacks the usage " + signing
 	case !forKarmada(s.Groups):
 		return fmt.Sprintf("is in the wrong group: it has %q, and needs %s", s.Groups, tokens.Group)
@@ -97,71 +92,31 @@ func forKarmada(groups []string) bool {
 
 // liveTokens returns the tokens with the usage that will outlast this pass. With
 // none the check is skipped, unless the probe is about to make up for it.
-func (e *exam) liveTokens(ctx context.Context, usage string) ([]tokens.Token, error) {
-	stored, err := e.tokens(ctx)
+func (c *checker) liveTokens(ctx context.Context, usage string) ([]tokens.Token, error) {
+	stored, err := c.tokens(ctx)
 	var live []tokens.Token
 	for _, s := range stored {
-		if s.Live(time.Now().Add(e.Timeout)) && slices.Contains(s.Usages, usage) {
+		if s.Live(time.Now().Add(c.Timeout)) && slices.Contains(s.Usages, usage) {
 			live = append(live, s.Token)
 		}
 	}
-	if err == nil && len(live) == 0 && !e.Probe {
+	if err == nil && len(live) == 0 && !c.Probe {
 		err = errNoToken
 	}
 	return live, err
 }
 
-func (e *exam) checkTokenAuth(ctx context.Context, f *findings) error {
-	live, err := e.liveTokens(ctx, authUsage)
+func (c *checker) checkTokenAuth(ctx context.Context, f *findings) error {
+	live, err := c.liveTokens(ctx, authUsage)
 	if len(live) == 0 {
 		return err
 	}
-	_, err = workflow.Run(ctx, e.admin, []workflow.Task{tokens.WaitAccepted(live[0], e.grace())})
+	_, err = workflow.Run(ctx, c.admin, []workflow.Task{tokens.WaitAccepted(live[0], c.grace())})
 	if errors.Is(err, tokens.ErrNotAccepted) {
 		f.add(Fail, enableAuth, "bootstrap token authentication is off: the server rejects the valid token %s", live[0].ID())
 	} else if err != nil {
 		return err
 	}
 	f.okIfNone("the server accepts bootstrap tokens")
-	return nil
-}
-
-func (e *exam) checkSignatures(ctx context.Context, f *findings) error {
-	live, err := e.liveTokens(ctx, signing)
-	if len(live) == 0 {
-		return err
-	}
-	if _, err := e.published(ctx); err != nil {
-		return err
-	}
-	var missing, stale []string
-	err = poll.Until(ctx, e.grace(), func(context.Context) error {
-		configMap, err := clusterinfo.Get(ctx, e.admin)
-		if err != nil {
-			return poll.Stop(err)
-		}
-		missing, stale = nil, nil
-		for _, token := range live {
-			if err := clusterinfo.VerifySignature(configMap, token); errors.Is(err, clusterinfo.ErrUnsigned) {
-				missing = append(missing, token.ID())
-			} else if err != nil {
-				stale = append(stale, token.ID())
-			}
-		}
-		if len(missing)+len(stale) > 0 {
-			return clusterinfo.ErrUnsigned
-		}
-		return nil
-	})
-	if len(missing) > 0 {
-		f.add(Fail, runSigner, "cluster-info's signature is missing for %s: no signer is running, or the ConfigMap is immutable", some(missing, ", "))
-	}
-	if len(stale) > 0 {
-		f.add(Fail, runSigner, "cluster-info's signature is stale for %s: its content changed, and no signer has signed it again", some(stale, ", "))
-	}
-	if len(*f) == 0 && err != nil {
-		return err
-	}
-	f.okIfNone("cluster-info is signed for every live token")
 	return nil
 }

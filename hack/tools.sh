@@ -4,6 +4,7 @@
 #
 #   hack/tools.sh kubernetes           from $KUBEBUILDER_ASSETS or $PATH if they have it all
 #   hack/tools.sh kubernetes VERSION   exactly that version
+#   hack/tools.sh bubblewrap           from $PATH if it is there
 #   hack/tools.sh golangci-lint
 set -euo pipefail
 
@@ -52,9 +53,12 @@ kubernetes)
     kubernetes "$default_kubernetes"
   fi
   ;;
+bubblewrap)
+  if program=$(command -v bwrap); then dirname "$program"; else install bubblewrap bwrap bubblewrap; fi
+  ;;
 golangci-lint) install "golangci-lint-$golangci_lint" golangci-lint "golangci-lint=$golangci_lint" ;;
 *)
-  echo "usage: $0 kubernetes [VERSION] | golangci-lint" >&2
+  echo "usage: $0 kubernetes [VERSION] | bubblewrap | golangci-lint" >&2
   exit 2
   ;;
 esac

@@ -5,124 +5,102 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-type csr = certificatesv1.CertificateSigningRequest
+// The names of this package's tasks.
+const (
+	ApproveTask = "approve-invitations"
+	CreateTask  = "invite"
+	RemoveTask  = "remove-members"
+	PruneTask   = "prune-agents"
+)
 
-// Approve returns the task "approve-invitations", which decides each pending CSR
-// of an invitation, and leaves all others alone. Any number may run at once.
+// minValidity is the shortest life that a CSR can ask for.
+const minValidity = 10 * time.Minute
+
+// Approver decides the pending CSRs of invitations, and leaves all others alone.
+// The zero value is ready to use, and any number may run at once.
 //
 // It approves the invited agent's certificate once. Until then, under
 // rbac.Confined and if rbac.AuditGenerator finds nothing, it approves up to three
-// for the generator. It denies the rest, with the reason.
-func Approve() workflow.Task {
-	return workflow.Func("approve-invitations", func(ctx context.Context, step *workflow.Step) error {
-		pending, err := agentcsr.List(ctx, step.Client, awaitsUs)
-		if err != nil {
-			return err
-		}
-		// One CSR that cannot be decided must not hold up the others.
-		pass := pass{Step: step, pretended: map[string]*corev1.Secret{}}
-		var failures []error
-		// Newest first: a member that tries again has given up on its earlier CSR.
-		for _, request := range slices.Backward(pending) {
-			if err := pass.decide(ctx, request); err != nil {
-				failures = append(failures, fmt.Errorf("CSR %s: %w", request.Name, err))
-			}
-			if ctx.Err() != nil {
-				break
-			}
-		}
-		return errors.Join(failures...)
-	}).WithPermissions(approverPermissions()...)
+// for the generator. It denies the rest, with the reason. For an invitation to
+// rejoin, it first hands the Cluster over to the member that sent the CSR.
+//
+// It also records each agent's latest [Certificate], whoever approved it.
+type Approver struct {
+	// MaxValidity, if set, denies a CSR that asks for a longer life, or for none in
+	// particular. The invitation stays good. Renewals are Karmada's to approve, and are not capped.
+	MaxValidity time.Duration
+
+	// OnDecision, if set, is told of each CSR that this approver decides.
+	OnDecision func(Decision)
+	// OnReport, if set, is told by [Approver.Run] of each write, warning and failure.
+	// An empty report with no error says that it has begun to watch.
+	// Calls of the two functions never overlap.
+	OnReport func(workflow.Report, error)
 }
 
-// awaitsUs goes by the requester's identity, which the server fills in and nobody can set.
-func awaitsUs(request *csr) bool {
-	return strings.HasPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix) &&
-		slices.Contains(request.Spec.Groups, tokens.InvitedGroup) && !slices.Contains(request.Spec.Groups, tokens.Group) &&
-		errors.Is(agentcsr.State(request), agentcsr.ErrPending)
+// Decision is an approval or a denial.
+type Decision struct {
+	// CSR is the CSR's name. Its sender chose that, so it can hold control characters.
+	CSR string
+	// Cluster is the invited name, and empty if the invitation is gone.
+	Cluster  string
+	Approved bool
+	Message  string
 }
 
-// pass is one run of the approver.
-type pass struct {
-	*workflow.Step
-	// pretended holds the Secrets as a dry run would have left them.
-	pretended map[string]*corev1.Secret
+// Validate returns every problem with a. The error matches workflow.ErrInvalid.
+func (a Approver) Validate() error { return workflow.Validate([]workflow.Task{a.Task()}) }
+
+// Approve is [Approver.Task] for the zero Approver.
+func Approve() workflow.Task { return Approver{}.Task() }
+
+// Watch is [Approver.Run] with onPass, which may be nil, as OnReport.
+func Watch(ctx context.Context, client kubernetes.Interface, onPass func(workflow.Report, error)) error {
+	return Approver{OnReport: onPass}.Run(ctx, client)
 }
 
-func (p pass) decide(ctx context.Context, request *csr) error {
-	verdict := certificatesv1.CertificateSigningRequestCondition{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "Invitation"}
-	var (
-		denied denial
-		err    error
-	)
-	if verdict.Message, err = p.claim(ctx, request); errors.As(err, &denied) {
-		verdict.Type, verdict.Message = certificatesv1.CertificateDenied, string(denied)
-	} else if err != nil {
-		return err
+// Task returns the task [ApproveTask], which handles the CSRs that are on the
+// server, once. It does nothing until it is run.
+func (a Approver) Task() workflow.Task {
+	if a.MaxValidity != 0 && a.MaxValidity < minValidity {
+		return workflow.Invalid(ApproveTask, fmt.Errorf("maximum validity: %s is less than the %s that a CSR must ask for", a.MaxValidity, minValidity))
 	}
+	return workflow.Func(ApproveTask, a.once).WithPermissions(ApproverPermissions("")...)
+}
 
-	csrs, ref, decided := p.Client.CertificatesV1().CertificateSigningRequests(), agentcsr.Ref(request.Name), p.DryRun
-	approval := ref
-	approval.Resource += "/approval"
-	err = workflow.Do(ctx, "update", approval, func() error {
-		if p.DryRun {
-			return nil
+func (a Approver) once(ctx context.Context, step *workflow.Step) error {
+	issued := map[string]Certificate{}
+	pending, err := agentcsr.List(ctx, step.Client, func(request *csr) bool {
+		if cluster, certificate := issuedTo(request); cluster != "" && certificate.supersedes(issued[cluster]) {
+			issued[cluster] = certificate
 		}
-		live, err := csrs.Get(ctx, request.Name, metav1.GetOptions{})
-		// Another approver was first, or the name now belongs to a CSR that we have not judged.
-		if apierrors.IsNotFound(err) || err == nil && (live.UID != request.UID || !awaitsUs(live)) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		live.Status.Conditions = append(live.Status.Conditions, verdict)
-		_, err = csrs.UpdateApproval(ctx, live.Name, live, metav1.UpdateOptions{})
-		decided = err == nil
-		return err
+		return awaitsUs(request)
 	})
-	if decided {
-		p.Record(workflow.Entry{Ref: ref, Action: workflow.Updated, Note: strings.ToLower(string(verdict.Type)) + ": " + verdict.Message})
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func approverPermissions() []workflow.Permission {
-	var all []workflow.Permission
-	add := func(group, namespace, resources, verbs string) {
-		for resource := range strings.FieldsSeq(resources) {
-			for verb := range strings.FieldsSeq(verbs) {
-				all = append(all, workflow.Permission{Verb: verb, Group: group, Resource: resource, Namespace: namespace})
-			}
+	// One CSR that cannot be decided must not hold up the others.
+	j := &judge{Approver: a, dryRunSecrets: map[string]*corev1.Secret{}}
+	var failures []error
+	// The newest goes first, since a member that tries again has given up on its earlier CSR.
+	for _, request := range slices.Backward(pending) {
+		if failures = append(failures, j.decide(ctx, step, request)); ctx.Err() != nil {
+			return errors.Join(failures...)
 		}
 	}
-	add(certificatesv1.GroupName, "", "certificatesigningrequests", "get list watch")
-	add(certificatesv1.GroupName, "", "certificatesigningrequests/approval", "update")
-	// Denying a CSR needs this too, whatever signer it names.
-	add(certificatesv1.GroupName, "", "signers", "approve")
-	add("", metav1.NamespaceSystem, "secrets", "get update")
-	add(karmada.ClusterGroup, "", "clusters", "get")
-	// The rest is for the audit of the generator; its probe is a dry-run create.
-	add("", metav1.NamespaceSystem, "configmaps", "get")
-	add(rbacv1.GroupName, "", "clusterroles clusterrolebindings", "get list")
-	add(rbacv1.GroupName, "", "roles rolebindings", "list")
-	add(rbacv1.GroupName, "", "clusterroles", "create")
-	add(admissionv1.GroupName, "", "validatingadmissionpolicies validatingadmissionpolicybindings", "get")
-	return all
+	if err = recordAll(ctx, step, issued); apierrors.IsForbidden(err) {
+		step.Warnf(notRecorded, err)
+		err = nil
+	}
+	return errors.Join(append(failures, err)...)
 }

@@ -11,73 +11,79 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
-	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
-	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// maxGeneratorCSRs lets a person retry `karmadactl register` twice.
-const maxGeneratorCSRs = 3
+const (
+	errNotLive   denial = "the invitation has expired or was cancelled"
+	errSpent     denial = "the invitation has been used; if that was this member, invite it again"
+	errAbandoned denial = "its sender has stopped waiting; the invitation is still good, so run the command again"
+)
 
-// denial is a reason to deny a CSR, as opposed to a failure to judge it.
-type denial string
+// claim is one CSR's attempt to use its invitation.
+type claim struct {
+	*judge
+	step    *workflow.Step
+	request *csr
 
-func (d denial) Error() string { return string(d) }
+	// cluster is the invited name, once it is known.
+	cluster string
+	// handover is what a rebuilt member needs done before it is approved.
+	handover *handover
+}
 
-const errNotLive denial = "the invitation has expired or was cancelled"
-
-// claim writes the CSR into its invitation, with an update that fails if anyone
+// make writes the CSR into its invitation, with an update that fails if anyone
 // else has written meanwhile, and returns what it may be approved as. The same CSR
 // can claim again, so an approver that crashed before approving loses nothing.
-func (p pass) claim(ctx context.Context, request *csr) (message string, err error) {
-	user, err := agentcsr.Inspect(request)
+func (c *claim) make(ctx context.Context) (message string, err error) {
+	user, err := agentcsr.Inspect(c.request)
 	if err != nil {
 		return "", denial("not a Karmada agent's CSR: " + err.Error())
 	}
-	name := bootstraputil.BootstrapTokenSecretName(strings.TrimPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix))
-	secrets := p.Client.CoreV1().Secrets(metav1.NamespaceSystem)
-	// The UID ties a claim to the key in this CSR; names can be used again.
-	id := request.Name + "/" + string(request.UID)
-
-	ref := workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: metav1.NamespaceSystem, Name: name}
+	ref := tokenRef(strings.TrimPrefix(c.request.Spec.Username, bootstrapapi.BootstrapUserPrefix))
+	secrets := request.Once(c.step.Client).CoreV1().Secrets(ref.Namespace)
 	err = workflow.Do(ctx, "update", ref, func() error {
-		secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
+		secret, err := secrets.Get(ctx, ref.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return errNotLive
 		}
 		if err != nil {
 			return &workflow.Error{Verb: "get", Ref: ref, Err: err}
 		}
-		secret = cmp.Or(p.pretended[name], secret)
-		cluster := secret.Labels[invitation.ClusterLabel]
-		if stored := tokens.FromSecret(secret); !stored.Live(time.Now()) || rbac.ValidateClusterName(cluster) != nil {
+		secret = cmp.Or(c.dryRunSecrets[ref.Name], secret)
+		token := fromSecret(secret)
+		if !token.Live(time.Now()) || rbac.ValidateClusterName(token.cluster) != nil {
 			return errNotLive
 		}
+		c.cluster = token.cluster
 
-		key, value := invitation.SpentAnnotation, id
+		var key, value string
 		switch user {
-		case rbac.AgentUser(cluster):
-			message, err = "the agent of "+cluster, p.mayBeAgent(ctx, secret, id)
+		case rbac.AgentUser(c.cluster):
+			key, message = invitation.SpentAnnotation, "the agent of "+c.cluster
+			value, err = c.asAgent(ctx, secret)
 		case rbac.GeneratorUser:
-			key, message = invitation.GeneratorAnnotation, "the confined generator, for "+cluster
-			value, err = p.mayBeGenerator(ctx, secret, string(request.UID))
+			key, message = invitation.GeneratorAnnotation, "the confined generator, for "+c.cluster
+			value, err = c.asGenerator(ctx, secret)
 		default:
-			err = denial("the invitation is for the cluster " + cluster)
+			err = denial("the invitation is for the cluster " + c.cluster)
 		}
 		if err != nil || secret.Annotations[key] == value {
 			return err
 		}
-		if agentcsr.Abandoned(request) {
-			return denial("its sender has stopped waiting; the invitation is still good, so run the command again")
+		// The reads above may have outlasted the sender, as when the Cluster API is down.
+		if agentcsr.Abandoned(c.request) {
+			return errAbandoned
 		}
 		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, key, value)
-		if p.DryRun {
-			p.pretended[name] = secret
+		if c.step.DryRun {
+			c.dryRunSecrets[ref.Name] = secret
 			return nil
 		}
 		if _, err = secrets.Update(ctx, secret, metav1.UpdateOptions{}); apierrors.IsNotFound(err) {
@@ -85,57 +91,68 @@ func (p pass) claim(ctx context.Context, request *csr) (message string, err erro
 		}
 		return err
 	})
+	if err == nil && c.handover != nil {
+		err = c.handover.apply(ctx, c.step)
+	}
 	return message, err
 }
 
-const spent denial = "the invitation has been used; if that was this member, invite it again"
-
-func (p pass) mayBeAgent(ctx context.Context, secret *corev1.Secret, id string) error {
-	switch secret.Annotations[invitation.SpentAnnotation] {
-	case id:
-		return nil
-	case "":
-	default:
-		return spent
+// checkNew holds for a CSR that has not claimed before.
+func (c *claim) checkNew() error {
+	if agentcsr.Abandoned(c.request) {
+		return errAbandoned
 	}
-	if secret.Labels[invitation.RejoinLabel] == "true" {
-		return nil
-	}
-	taken, err := karmada.ClusterExists(ctx, p.Client, secret.Labels[invitation.ClusterLabel])
-	if taken {
-		return denial("another cluster has taken the name since the invitation was made")
-	}
-	return err
+	return c.checkValidity(c.request)
 }
 
-// mayBeGenerator returns the list of the generator's CSRs with this one in it.
-func (p pass) mayBeGenerator(ctx context.Context, secret *corev1.Secret, uid string) (string, error) {
-	claims := strings.FieldsFunc(secret.Annotations[invitation.GeneratorAnnotation], func(r rune) bool { return r == ',' })
-	if !slices.Contains(claims, uid) {
+// asAgent returns the CSR's name and UID. The UID ties the claim to the key in this CSR, since names can be used again.
+func (c *claim) asAgent(ctx context.Context, secret *corev1.Secret) (id string, err error) {
+	id = c.request.Name + "/" + string(c.request.UID)
+	spentOn := secret.Annotations[invitation.SpentAnnotation]
+	if spentOn == "" {
+		err = c.checkNew()
+	} else if spentOn != id {
+		err = errSpent
+	}
+	switch {
+	case err != nil:
+	case fromSecret(secret).rejoin:
+		// The mark is stored with the claim. After a crash, the Cluster's new ID would hide that Secrets are still to go.
+		if c.handover, err = planHandover(ctx, c.step.Client, secret, c.request); c.handover != nil {
+			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, invitation.HandoverAnnotation, "true")
+		}
+	case spentOn == "":
+		var taken bool
+		if taken, err = clusters.Exists(ctx, c.step.Client, c.cluster); taken {
+			err = denial("another cluster has taken the name since the invitation was made")
+		}
+	}
+	return id, err
+}
+
+// maxGeneratorCSRs lets a person retry `karmadactl register` twice.
+const maxGeneratorCSRs = 3
+
+// asGenerator returns the list of the generator's CSRs with this one in it.
+func (c *claim) asGenerator(ctx context.Context, secret *corev1.Secret) (string, error) {
+	claims, uid := splitList(secret.Annotations[invitation.GeneratorAnnotation]), string(c.request.UID)
+	claimed := slices.Contains(claims, uid)
+	switch token := fromSecret(secret); {
+	case token.spent:
+		return "", errSpent
+	case token.rejoin:
+		return "", denial("an invitation to rejoin gives no generator certificate" + withoutRegister)
+	case !claimed && len(claims) >= maxGeneratorCSRs:
+		return "", denial("the invitation has had all its generator certificates" + withoutRegister)
+	case !claimed:
+		if err := c.checkNew(); err != nil {
+			return "", err
+		}
 		claims = append(claims, uid)
 	}
-	const useJoin = "; use `karmada-bootstrap join`"
-	switch {
-	case secret.Annotations[invitation.SpentAnnotation] != "":
-		return "", spent
-	case secret.Labels[invitation.RejoinLabel] == "true":
-		return "", denial("an invitation to rejoin gives no generator certificate" + useJoin)
-	case len(claims) > maxGeneratorCSRs:
-		return "", denial("the invitation has had all its generator certificates" + useJoin)
-	}
+	return strings.Join(claims, ","), c.checkConfined(ctx, c.step)
+}
 
-	recorded, err := rbac.RecordedGenerator(ctx, p.Client)
-	if err != nil {
-		return "", err
-	}
-	if recorded.Mode != rbac.Confined {
-		return "", denial("the generator is not confined" + useJoin)
-	}
-	problems, err := rbac.AuditGenerator(ctx, p.Client, recorded)
-	if len(problems) > 0 {
-		// Every token can read the denial, so the details go to the admin alone.
-		p.Warnf("the generator is not held to its mode: %s", strings.Join(problems, "; "))
-		return "", denial("the generator's confinement is not intact, and the control plane's admin should run `karmada-bootstrap doctor`")
-	}
-	return strings.Join(claims, ","), err
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
 }

@@ -3,114 +3,154 @@ package invite
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
+// creation is one call of Create or CreateAll.
 type creation struct {
 	Options
-	token  tokens.Token
-	result Invitation
-	stored bool
+	names []string
+
+	// agents and invitations follow names.
+	agents      []rbac.AgentOptions
+	invitations []Invitation
+	// serial ranks this call among those that invite the same names.
+	serial string
+	// stored has the tokens that may be on the server.
+	stored []tokens.Token
+	// earlier has the invitations that the new ones replace.
+	earlier []stored
+	report  workflow.Report
 }
 
-func (c *creation) run(ctx context.Context, step *workflow.Step) error {
-	command, err := bootstrap.CommandFor(ctx, step.Client, c.token)
+func newCreation(opts Options, clusters []string) (*creation, error) {
+	return &creation{Options: opts, names: opts.names(clusters)}, opts.ValidateAll(clusters)
+}
+
+// run runs one part of the work, and returns the report of all parts so far.
+func (c *creation) run(ctx context.Context, client kubernetes.Interface, opts []workflow.Option, part func(context.Context, *workflow.Step) error) (workflow.Report, error) {
+	report, err := workflow.Run(ctx, client, []workflow.Task{workflow.Func(CreateTask, part).WithLabels(c.Labels)}, opts...)
+	report.Entries, report.Warnings = slices.Concat(c.report.Entries, report.Entries), slices.Concat(c.report.Warnings, report.Warnings)
+	c.report = report
+	return report, err
+}
+
+// prepare does all but cancel the earlier invitations. It writes nothing until every check has passed.
+func (c *creation) prepare(ctx context.Context, step *workflow.Step) error {
+	command, err := bootstrap.CommandFor(ctx, step.Client, tokens.Token{})
 	if err != nil {
 		return err
 	}
-	if err := c.check(ctx, step.Client); err != nil {
-		return err
-	}
-	agents, err := rbac.ListAgents(ctx, step.Client)
+	before, err := c.check(ctx, step, command)
 	if err != nil {
 		return err
 	}
-	var existing rbac.AgentStatus
-	if i := slices.IndexFunc(agents, func(a rbac.AgentStatus) bool { return a.Name == c.Cluster }); i >= 0 {
-		existing = agents[i]
-	}
-	c.Agent.ClusterNamespace = cmp.Or(c.Agent.ClusterNamespace, existing.ClusterNamespace, command.ClusterNamespace)
-	c.Agent.UpdateCluster = c.Agent.UpdateCluster || existing.UpdateCluster
-	// The confined generator is refused in any namespace but the recorded one.
-	register := command.Generator == rbac.Confined && !c.Rejoin && c.Agent.ClusterNamespace == command.ClusterNamespace
-	command.ClusterName, command.ClusterNamespace = c.Cluster, c.Agent.ClusterNamespace
-	c.result = Invitation{Command: command, Register: register}
-
-	rights := []workflow.Task{rbac.PostInvitedCSRs(), rbac.Agents(c.Agent, c.Cluster)}
-	if _, err := step.Run(ctx, rights); err != nil {
+	if err := c.compose(ctx, step, command, before); err != nil {
 		return err
 	}
-	if err := c.replaceEarlier(ctx, step); err != nil || c.Wait == 0 {
+	annotations, err := c.annotations(ctx, step.Client)
+	if err != nil {
 		return err
 	}
-	_, err = step.Run(ctx, []workflow.Task{
-		rbac.WaitInForce(c.Wait, append(rights, rbac.AnonymousRead())...),
-		tokens.WaitAccepted(c.token, c.Wait), clusterinfo.WaitForSignature(c.token, c.Wait),
-	})
-	return err
+	if _, err := step.Run(ctx, c.rights()); err != nil {
+		return err
+	}
+	if err := c.store(ctx, step, annotations); err != nil {
+		return err
+	}
+	if step.DryRun {
+		for i := range c.invitations {
+			c.invitations[i].Command.Token = tokens.Token{}
+		}
+		c.earlier = c.rivals(before)
+		return nil
+	}
+	if err := c.wait(ctx, step); err != nil {
+		return err
+	}
+	return c.settle(ctx, step.Client)
 }
 
-func (c *creation) check(ctx context.Context, client kubernetes.Interface) error {
-	if c.Wait > 0 {
-		if err := invitation.CheckNotAutoApproved(ctx, client); err != nil {
+// compose fills in each name's rights and command.
+func (c *creation) compose(ctx context.Context, step *workflow.Step, shared bootstrap.Command, before []stored) error {
+	existing, err := rbac.ExistingAgentOptions(ctx, step.Client, c.names...)
+	if err != nil {
+		return err
+	}
+	fresh, err := freshTokens(len(c.names), before)
+	if err != nil {
+		return err
+	}
+	c.serial = nextSerial(before, fresh[0])
+	if c.Deploy != nil {
+		if shared.JoinArgs, err = c.Deploy.JoinArgs(); err != nil {
 			return err
 		}
 	}
-	if c.Rejoin {
-		return nil
+	recorded := cmp.Or(shared.ClusterNamespace, rbac.DefaultClusterNamespace)
+	fallback := recorded
+	if err := rbac.ValidateClusterNamespace(recorded); err != nil && c.Agent.ClusterNamespace == "" {
+		fallback = rbac.DefaultClusterNamespace
+		step.Warnf("new agents get their rights in %s, in place of the recorded %v", fallback, err)
 	}
-	taken, err := karmada.ClusterExists(ctx, client, c.Cluster)
-	if taken {
-		return fmt.Errorf("cluster %s: %w; if that member was rebuilt or its certificate expired, pass --rejoin", c.Cluster, ErrTaken)
+	for i, name := range c.names {
+		agent, command := c.Agent, shared
+		agent.ClusterNamespace = cmp.Or(agent.ClusterNamespace, existing[name].ClusterNamespace, fallback)
+		if err := rbac.ValidateClusterNamespace(agent.ClusterNamespace); err != nil {
+			return fmt.Errorf("the agent of %s has its rights in the %w", name, err)
+		}
+		agent.UpdateCluster = agent.UpdateCluster || existing[name].UpdateCluster
+		command.Token, command.ClusterName, command.ClusterNamespace = fresh[i], name, agent.ClusterNamespace
+		// The confined generator is refused in any namespace but the recorded one.
+		register := shared.Generator == rbac.Confined && agent.ClusterNamespace == recorded && !shared.NoDiscovery && !c.Rejoin && c.Deploy == nil
+		c.agents, c.invitations = append(c.agents, agent), append(c.invitations, Invitation{Command: command, Register: register})
 	}
+	// A control plane that has no such command gets no token either.
+	_, err = c.invitations[0].Command.Join()
 	return err
 }
 
-func (c *creation) replaceEarlier(ctx context.Context, step *workflow.Step) error {
-	stored, err := tokens.List(ctx, step.Client)
-	if err != nil {
-		return err
-	}
-	var plain []string
-	for _, s := range stored {
-		if s.Live(time.Now()) && slices.Contains(s.Groups, tokens.Group) {
-			plain = append(plain, s.ID)
+// rights returns one task for each set of options. The last name has a task of
+// its own: the authorizer sees writes in order, so its rights vouch for the rest.
+func (c *creation) rights() []workflow.Task {
+	last := len(c.names) - 1
+	var order []rbac.AgentOptions
+	groups := map[rbac.AgentOptions][]string{}
+	for i, agent := range c.agents[:last] {
+		if groups[agent] == nil {
+			order = append(order, agent)
 		}
+		groups[agent] = append(groups[agent], c.names[i])
 	}
-	if len(plain) > 0 {
-		step.Warnf("plain tokens bypass invitations, since they can claim any name; delete them with `karmada-bootstrap token delete %s`", strings.Join(plain, " "))
+	tasks := []workflow.Task{rbac.PostInvitedCSRs()}
+	for _, agent := range order {
+		tasks = append(tasks, bootstrap.Agents(agent, groups[agent]...))
 	}
-
-	c.stored = !step.DryRun
-	if _, err := step.Run(ctx, []workflow.Task{tokens.Delete(c.rivals(stored)...), tokens.Ensure(c.spec(c.token))}); err != nil || step.DryRun {
-		return err
-	}
-	// Of two that invite one name at once, at least one sees the other here, and backs out.
-	if stored, err = tokens.List(ctx, step.Client); err == nil && len(c.rivals(stored)) > 0 {
-		return fmt.Errorf("cluster %s is being invited by someone else at the same time; try again", c.Cluster)
-	}
-	return err
+	return append(tasks, bootstrap.Agents(c.agents[last], c.names[last]))
 }
 
-func (c *creation) rivals(stored []tokens.Stored) []string {
-	var ids []string
-	for _, s := range stored {
-		if s.Labels[invitation.ClusterLabel] == c.Cluster && s.ID != c.token.ID() {
-			ids = append(ids, s.ID)
+func (c *creation) cancelEarlier(ctx context.Context, step *workflow.Step) error {
+	return cancel(ctx, step, c.earlier)
+}
+
+// takeBack deletes the tokens that nobody has seen, and returns cause with any failure to do so.
+func (c *creation) takeBack(ctx context.Context, client kubernetes.Interface, cause error) error {
+	// Each call has a time limit of its own, which thousands of tokens would pass.
+	const batch = 250
+	for unseen := range slices.Chunk(c.stored, batch) {
+		undone, err := tokens.Discard(ctx, client, unseen...)
+		if c.report.Entries = append(c.report.Entries, undone.Entries...); err != nil {
+			return errors.Join(cause, err)
 		}
 	}
-	return ids
+	return cause
 }

@@ -1,20 +1,15 @@
-// Package invite makes tokens that admit one named cluster once, and decides their CSRs.
-//
-// An invitation is a bootstrap token in tokens.InvitedGroup, which may post CSRs
-// and which Karmada does not approve. [Approve] or [Watch] must run for it to be
-// of use. Its name and its claims are a label and annotations on its Secret.
 package invite
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -22,8 +17,16 @@ import (
 
 const defaultTTL = time.Hour
 
-// ErrTaken means that a Cluster has the name, and [Options.Rejoin] is not set.
-var ErrTaken = errors.New("the name is taken")
+// The errors of [Create] and [CreateAll].
+var (
+	// ErrTaken means that a Cluster has the name, and [Options.Rejoin] is not set.
+	ErrTaken = errors.New("the name is taken")
+	// ErrSuperseded means that of two who invited a name at once, the other won.
+	ErrSuperseded = errors.New("someone else invited or removed the name at the same time")
+	// ErrTooManyTokens means that the invitations would pass the limit of live signing
+	// tokens: 10,000, or fewer with a CA bundle of more than 140 KB.
+	ErrTooManyTokens = errors.New("cluster-info cannot hold a signature for so many tokens")
+)
 
 // Options describe an invitation. Only Cluster is required.
 type Options struct {
@@ -31,71 +34,120 @@ type Options struct {
 	// TTL defaults to an hour.
 	TTL time.Duration
 	// Rejoin allows a name that is taken, for a member that was rebuilt or whose
-	// certificate expired. The invitation then works with join only.
+	// certificate expired. The invitation then works with join only. If join says
+	// which cluster it runs on, the approver hands the Cluster over to that one,
+	// with its labels and taints, and deletes the old one's stored credentials.
 	Rejoin bool
-	// Agent shapes the agent's rights. Where it is silent, an existing agent keeps
-	// what it has, and a new one gets the recorded cluster namespace.
+	// Agent shapes the agent's rights. Empty fields keep an existing agent's
+	// values, and a new agent gets the recorded cluster namespace.
 	Agent rbac.AgentOptions
+	// Deploy, if set, has the command deploy this agent, which renews its own
+	// certificate. It needs an Image. Leave its ClusterName and ClusterNamespace empty.
+	Deploy *member.Options
 	// Labels go on every object that is created.
 	Labels map[string]string
 	// Wait, if set, is how long to wait for each thing that the command needs.
-	// It also has Create check that Karmada would not approve the invitation by
-	// itself, so set it on any real server.
 	Wait time.Duration
 }
 
 // Invitation is what to hand to the member.
 type Invitation struct {
-	// Command.Join always works.
+	// Command.Join always works, except that after a dry run there is no token.
 	Command bootstrap.Command
-	// Register is true if Command.Register does, too: under rbac.Confined, for a free name.
+	// Register is true if Command.Register does, too: under rbac.Confined, for a
+	// free name, where cluster-info is public, and without [Options.Deploy].
 	Register bool
+	Expires  time.Time
 }
 
 // Validate returns every problem with o. The error matches workflow.ErrInvalid.
-func (o Options) Validate() error {
+func (o Options) Validate() error { return o.ValidateAll(nil) }
+
+// ValidateAll is Validate for the input of [CreateAll].
+func (o Options) ValidateAll(clusters []string) error {
 	token, err := tokens.Generate()
 	if err != nil {
 		return err
 	}
-	// The name's own complaint is enough; as a label it would make a second.
-	spec := o.spec(token)
-	spec.Labels = nil
-	_, err = workflow.Permissions([]workflow.Task{rbac.Agents(o.Agent, o.Cluster).WithLabels(o.Labels), tokens.Ensure(spec)})
+	names := o.names(clusters)
+	tasks := []workflow.Task{tokens.Ensure(tokens.Spec{Token: token, TTL: o.TTL}), rbac.Agents(o.Agent, names...).WithLabels(o.Labels)}
+	if err := o.checkDeploy(len(names)); err != nil {
+		tasks = append(tasks, workflow.Invalid(CreateTask, err))
+	}
+	return workflow.Validate(tasks)
+}
+
+func (o Options) names(clusters []string) []string {
+	if o.Cluster != "" || len(clusters) == 0 {
+		clusters = append([]string{o.Cluster}, clusters...)
+	}
+	return distinct(clusters)
+}
+
+func (o Options) checkDeploy(names int) error {
+	if o.Deploy == nil {
+		return nil
+	}
+	_, err := o.Deploy.JoinArgs()
+	if o.Deploy.ClusterName != "" || o.Deploy.ClusterNamespace != "" {
+		err = errors.Join(err, errors.New("agent to deploy: its cluster name and namespace come from the invitation, and must be empty"))
+	}
+	if o.Deploy.APIEndpoint != "" && names > 1 {
+		err = errors.Join(err, fmt.Errorf("member's endpoint: one address cannot be that of %d clusters", names))
+	}
 	return err
 }
 
-// Create prepares the agent's rights, cancels any earlier invitation of the
-// name, and makes a new one. If it fails, it takes the new token back.
+// Create prepares the agent's rights, makes an invitation, and cancels any earlier
+// one of the name. If it fails, it takes the new token back.
 func Create(ctx context.Context, client kubernetes.Interface, opts Options, runOpts ...workflow.Option) (Invitation, workflow.Report, error) {
-	if err := opts.Validate(); err != nil {
-		return Invitation{}, workflow.Report{}, err
-	}
-	token, err := tokens.Generate()
+	c, err := newCreation(opts, nil)
 	if err != nil {
 		return Invitation{}, workflow.Report{}, err
 	}
-	c := creation{Options: opts, token: token}
-	report, err := workflow.Run(ctx, client, []workflow.Task{workflow.Func("invite", c.run).WithLabels(opts.Labels)}, runOpts...)
+	report, err := c.run(ctx, client, runOpts, c.prepare)
 	if err == nil {
-		return c.result, report, nil
+		report, err = c.run(ctx, client, runOpts, c.cancelEarlier)
 	}
-	if c.stored {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		defer cancel()
-		undone, undoErr := workflow.Run(ctx, client, []workflow.Task{tokens.Delete(token.ID())})
-		report.Entries, err = append(report.Entries, undone.Entries...), errors.Join(err, undoErr)
+	if err != nil {
+		err = c.takeBack(ctx, client, err)
+		return Invitation{}, c.report, err
 	}
-	return Invitation{}, report, err
+	if len(c.invitations) == 0 {
+		// The caller skipped the task.
+		return Invitation{}, report, nil
+	}
+	return c.invitations[0], report, nil
 }
 
-func (o Options) spec(token tokens.Token) tokens.Spec {
-	spec := tokens.Spec{
-		Token: token, TTL: cmp.Or(o.TTL, defaultTTL), Groups: []string{tokens.InvitedGroup},
-		Description: "invitation for " + o.Cluster, Labels: map[string]string{invitation.ClusterLabel: o.Cluster},
+// CreateAll is [Create] for each of the clusters, and for opts.Cluster if that is
+// set. It makes all the invitations or none, with a bounded number of lists.
+//
+// Once they work, it gives them to deliver, in order, with the report so far. If
+// deliver fails, it takes them back, and the names' earlier invitations stay good.
+// Only after deliver succeeds does it cancel those, even if ctx has ended.
+func CreateAll(ctx context.Context, client kubernetes.Interface, opts Options, clusters []string,
+	deliver func([]Invitation, workflow.Report) error, runOpts ...workflow.Option,
+) (workflow.Report, error) {
+	c, err := newCreation(opts, clusters)
+	if err != nil {
+		return workflow.Report{}, err
 	}
-	if o.Rejoin {
-		spec.Labels[invitation.RejoinLabel] = "true"
+	report, err := c.run(ctx, client, runOpts, c.prepare)
+	if err == nil {
+		err = deliver(c.invitations, report)
 	}
-	return spec
+	if err != nil {
+		err = c.takeBack(ctx, client, err)
+		return c.report, err
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+	defer stop()
+	if report, err = c.run(ctx, client, runOpts, c.cancelEarlier); err != nil {
+		err = fmt.Errorf("the new invitations are good, but so are some earlier ones: %w", err)
+	}
+	return report, err
 }
+
+// cancelTimeout bounds the deletions that go on after a cancellation.
+const cancelTimeout = 2 * time.Minute

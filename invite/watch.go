@@ -2,90 +2,80 @@ package invite
 
 import (
 	"context"
-	"time"
+	"errors"
+	"io"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-const (
-	// resync catches what a watch can miss without saying so.
-	resync     = time.Minute
-	retryPause = 2 * time.Second
-)
+// maxRefusals is how often an approver that has never watched may be refused.
+// They take a few seconds, which outlasts the 403s of an API server that is starting.
+const maxRefusals = 3
 
-// Watch runs [Approve] at once, and again whenever an invitation posts a CSR. It
-// gives each outcome to onPass, which may be nil, and outlives passing faults. It
-// returns when ctx ends, with ctx's error, or when the server refuses the watch.
-func Watch(ctx context.Context, client kubernetes.Interface, onPass func(workflow.Report, error)) error {
-	if onPass == nil {
-		onPass = func(workflow.Report, error) {}
-	}
-	for {
-		err := watchOnce(ctx, client, onPass)
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-			return err
-		}
-		if err != nil {
-			onPass(workflow.Report{}, err)
-		}
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func watchOnce(ctx context.Context, client kubernetes.Interface, onPass func(workflow.Report, error)) error {
-	// The watch starts before the first pass, so that no CSR falls between them.
-	var w watch.Interface
-	err := workflow.Do(ctx, "watch", agentcsr.Ref(""), func() (err error) {
-		w, err = client.CertificatesV1().CertificateSigningRequests().Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
-		return err
-	})
-	if err != nil {
+// Run handles CSRs as they come, until ctx ends, and then returns ctx's error.
+// While nothing changes, it makes no request but its watch. Invitations take
+// turns, so one that posts thousands of CSRs holds up no other.
+//
+// Once it has watched, it outlives every failure, and tells OnReport of them.
+// Before that, it gives up if the server keeps refusing its credentials or rights.
+func (a Approver) Run(ctx context.Context, client kubernetes.Interface) error {
+	if err := a.Validate(); err != nil {
 		return err
 	}
-	defer w.Stop()
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	source := &csrSource{client: client}
+	informer := cache.NewSharedIndexInformer(source.listWatch(), &csr{}, 0, nil)
+	q := newQueue(a, client, informer.GetStore())
+	source.onBreak = func(err error) { q.report(workflow.Report{}, err) }
 
-	for {
-		report, err := workflow.Run(ctx, client, []workflow.Task{Approve()})
-		if ctx.Err() != nil {
-			return ctx.Err()
+	refusals := 0
+	onError := func(ctx context.Context, _ *cache.Reflector, err error) {
+		if ctx.Err() != nil || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || errors.Is(err, io.EOF) {
+			return
 		}
-		onPass(report, err)
-		pause := resync
-		if err != nil {
-			pause = retryPause
+		// The reflector's own wrapping names a Go type.
+		if request := (*workflow.Error)(nil); errors.As(err, &request) {
+			err = request
 		}
-		if !awaitWork(ctx, w, pause) {
-			return nil
-		}
-	}
-}
-
-// awaitWork returns true when it is time for a pass, and false when the watch is over.
-func awaitWork(ctx context.Context, w watch.Interface, pause time.Duration) bool {
-	for due := time.After(pause); ; {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-due:
-			return true
-		case event := <-w.ResultChan():
-			request, ok := event.Object.(*csr)
-			if !ok || event.Type != watch.Deleted && awaitsUs(request) {
-				return ok
+		if !source.watched.Load() && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) {
+			if refusals++; refusals == maxRefusals {
+				stop(err)
 			}
+			return
+		}
+		q.report(workflow.Report{}, err)
+	}
+	handler, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		// The informer's interface is untyped.
+		AddFunc:    func(obj any) { q.add(obj.(*csr)) },
+		UpdateFunc: func(_, obj any) { q.add(obj.(*csr)) },
+	})
+	if err := errors.Join(err, informer.SetTransform(trim), informer.SetWatchErrorHandlerWithContext(onError)); err != nil {
+		return err
+	}
+
+	var background sync.WaitGroup
+	// Failures reach OnReport, so the informer's own account of them is for debugging.
+	background.Go(func() { informer.RunWithContext(klog.NewContext(running, klog.FromContext(ctx).V(2))) })
+	// Work starts once all CSRs are known, so that each invitation's newest goes first.
+	if cache.WaitForCacheSync(running.Done(), handler.HasSynced, source.watched.Load) {
+		q.report(workflow.Report{}, nil)
+		for range workers {
+			background.Go(func() { q.work(running) })
 		}
 	}
+	<-running.Done()
+	q.keys.ShutDown()
+	background.Wait()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return context.Cause(running)
 }

@@ -7,22 +7,31 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/safefile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // SecretName is the name of the Secret that karmada-agent mounts, and of its key.
-const SecretName = "karmada-kubeconfig"
+const SecretName = karmada.AgentSecret
+
+// SecretTaskName is the name of the task that [Credentials.SecretTask] returns.
+const SecretTaskName = "agent-kubeconfig"
 
 // Credentials are what an agent needs to reach the control plane. Printing them
 // does not show the private key; only their methods give it out.
 type Credentials struct {
 	ClusterName string `json:"clusterName"`
 	Server      string `json:"server"`
+	// ClusterNamespace is empty for the default one.
+	ClusterNamespace string `json:"clusterNamespace,omitempty"`
+	// APIEndpoint is the member's own API server, for [Credentials.HelmValues].
+	APIEndpoint string `json:"apiEndpoint,omitempty"`
+	// ServerName and ProxyURL are the kubeconfig's tls-server-name and proxy-url.
+	ServerName string `json:"serverName,omitempty"`
+	ProxyURL   string `json:"-"`
 	// CA and Certificate are PEM.
 	CA          []byte    `json:"-"`
 	Certificate []byte    `json:"-"`
@@ -30,6 +39,9 @@ type Credentials struct {
 
 	// Lacks describes the standard rights that the agent does not have.
 	Lacks []string `json:"lacks,omitempty"`
+	// LacksAdded does so for the control plane's rbac.AgentRules, if Lacks is empty.
+	// An older agent works without them.
+	LacksAdded []string `json:"lacksAdded,omitempty"`
 	// MayRenew is true if the control plane would approve a renewal. The agent
 	// asks for one only from [Credentials.SecretTask]'s Secret, and only with its
 	// certRotation controller on.
@@ -43,54 +55,47 @@ type Credentials struct {
 
 func (c Credentials) privateKey() ([]byte, error) {
 	if c.key == (unique.Handle[string]{}) {
-		return nil, errors.New("the credentials are empty; they come from join.Run")
+		return nil, errors.New("the credentials are empty; they come from join.Run or join.ParseKubeconfig")
 	}
 	return []byte(c.key.Value()), nil
 }
 
-// Kubeconfig returns the agent's kubeconfig, with everything inline.
-func (c Credentials) Kubeconfig() ([]byte, error) {
-	key, err := c.privateKey()
-	if err != nil {
-		return nil, err
-	}
-	// The agent's certificate rotation takes the user's name for the cluster's.
-	const server = "karmada-apiserver"
-	current := c.ClusterName + "@" + server
-	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{server: {Server: c.Server, CertificateAuthorityData: c.CA}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{c.ClusterName: {ClientCertificateData: c.Certificate, ClientKeyData: key}},
-		Contexts:       map[string]*clientcmdapi.Context{current: {Cluster: server, AuthInfo: c.ClusterName}},
-		CurrentContext: current,
-	})
-}
-
-// HelmValues returns values for Karmada's chart with installMode=agent. That
-// chart's agents never renew their certificate.
+// HelmValues returns all the values with which Karmada's chart installs an agent.
+// That chart's agents never renew their certificate, and it has no value for a
+// cluster namespace or a proxy.
 func (c Credentials) HelmValues() ([]byte, error) {
 	key, err := c.privateKey()
 	if err != nil {
 		return nil, err
 	}
 	type agent struct {
-		ClusterName string            `json:"clusterName"`
-		Kubeconfig  map[string]string `json:"kubeconfig"`
+		ClusterName     string            `json:"clusterName"`
+		ClusterEndpoint string            `json:"clusterEndpoint,omitempty"`
+		Kubeconfig      map[string]string `json:"kubeconfig"`
 	}
-	return yaml.Marshal(map[string]agent{"agent": {c.ClusterName, map[string]string{
+	type values struct {
+		// The chart's default is to install a whole control plane.
+		InstallMode string `json:"installMode"`
+		Agent       agent  `json:"agent"`
+	}
+	return yaml.Marshal(values{"agent", agent{c.ClusterName, c.APIEndpoint, map[string]string{
 		"server": c.Server, "caCrt": string(c.CA), "crt": string(c.Certificate), "key": string(key),
 	}}})
 }
 
-// SecretTask returns the task "agent-kubeconfig", which stores the kubeconfig in
-// [SecretName]. Run it on the member cluster, where the namespace must exist.
+// SecretTask returns the task [SecretTaskName], which stores the kubeconfig in [SecretName].
+// It does nothing until it is run, on the member cluster, where the namespace must exist.
 func (c Credentials) SecretTask(namespace string) workflow.Task {
-	const name = "agent-kubeconfig"
+	return c.secretTask(namespace, SecretName)
+}
+
+func (c Credentials) secretTask(namespace, name string) workflow.Task {
 	content, err := c.Kubeconfig()
 	if err != nil {
-		return workflow.Invalid(name, err)
+		return workflow.Invalid(SecretTaskName, err)
 	}
-	return workflow.Objects(name, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: SecretName},
+	return workflow.Objects(SecretTaskName, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Data:       map[string][]byte{SecretName: content},
 	})
 }

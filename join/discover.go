@@ -2,7 +2,6 @@ package join
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -14,32 +13,30 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
-// signerPatience is ample for a signer that is running. Beyond it, the token is
+// signerTimeout is ample for a signer that is running. Beyond it, the token is
 // far more likely to be unknown, and waiting would only hide that.
-const signerPatience = 15 * time.Second
+const signerTimeout = 15 * time.Second
 
 // discover returns the CAs that the pins vouch for, and the whole published
 // bundle, which a server verified by those has vouched for in turn.
-func discover(ctx context.Context, opts Options) (pinned, bundle []byte, err error) {
+func (c Credentials) discover(ctx context.Context, opts Options) (pinned, bundle []byte, err error) {
 	// No credential goes over this connection, and nothing from it is trusted yet.
-	unverified, err := connect(opts.Endpoint, "", rest.TLSClientConfig{Insecure: true})
-	if err != nil {
-		return nil, nil, err
-	}
+	unverified := c.anonymous(nil)
+	unverified.Insecure = true
 	var first *corev1.ConfigMap
-	err = poll.Until(ctx, signerPatience, func(ctx context.Context) (err error) {
-		if first, err = read(ctx, unverified); err != nil {
-			return poll.Stop(err)
+	err = request.Poll(ctx, signerTimeout, func(ctx context.Context) (err error) {
+		if first, err = c.readInfo(ctx, unverified); err != nil {
+			return request.Stop(err)
 		}
 		err = clusterinfo.VerifySignature(first, opts.Token)
 		switch {
 		case errors.Is(err, clusterinfo.ErrUnsigned):
 			return fmt.Errorf("%w: the token has expired or does not exist, or the control plane runs no bootstrapsigner", err)
 		case err != nil:
-			return poll.Stop(fmt.Errorf("%w: the token is mistyped, or this is not the control plane that issued it", err))
+			return request.Stop(fmt.Errorf("%w: the token is mistyped, or this is not the control plane that issued it", err))
 		}
 		return nil
 	})
@@ -55,11 +52,7 @@ func discover(ctx context.Context, opts Options) (pinned, bundle []byte, err err
 	if pinned, err = info.PinnedCA(opts.Pins); err != nil {
 		return nil, nil, fmt.Errorf("%w: the CA was rotated, or this is an impostor; get a new command from the control plane's admin", err)
 	}
-	verified, err := connect(opts.Endpoint, "", rest.TLSClientConfig{CAData: pinned})
-	if err != nil {
-		return nil, nil, err
-	}
-	second, err := read(ctx, verified)
+	second, err := c.readInfo(ctx, c.anonymous(pinned))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -69,15 +62,22 @@ func discover(ctx context.Context, opts Options) (pinned, bundle []byte, err err
 	return pinned, info.CA, nil
 }
 
-func read(ctx context.Context, client kubernetes.Interface) (*corev1.ConfigMap, error) {
-	configMap, err := clusterinfo.Get(ctx, client)
-	switch {
-	case apierrors.IsUnauthorized(err):
-		return nil, explain(err, "the server has anonymous access off, so give the CA itself, with --ca-file")
-	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-		return nil, explain(err, "the control plane needs `karmada-bootstrap init`")
-	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return nil, explain(err, wrongCertificate)
+func (c Credentials) readInfo(ctx context.Context, config *rest.Config) (*corev1.ConfigMap, error) {
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
 	}
-	return configMap, err
+	configMap, err := clusterinfo.Get(ctx, client)
+	if err == nil {
+		return configMap, nil
+	}
+	switch cause := c.blameRoute(ctx, err, config.CAData); {
+	case cause != nil:
+		return nil, cause
+	case apierrors.IsUnauthorized(err):
+		return nil, mark(ErrNoDiscovery, explain(err, "the server has anonymous access off, so give the CA itself"))
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		return nil, mark(ErrNoDiscovery, explain(err, "the control plane lacks its bootstrap objects, or lets no anonymous user read cluster-info"))
+	}
+	return nil, err
 }

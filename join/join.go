@@ -1,9 +1,9 @@
 // Package join is the member's side of registration: from a bootstrap token to
-// the agent's kubeconfig. Deploying the agent is then up to you.
+// the agent's kubeconfig. Package member goes on to deploy the agent.
 //
 // Unlike `karmadactl register`, it never asks for the generator's certificate, so
 // it works in every generator mode. The agent's rights come from rbac.Agents
-// (`karmada-bootstrap agent add`) or from an invitation.
+// or from an invitation.
 package join
 
 import (
@@ -13,10 +13,9 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -39,7 +38,11 @@ type Options struct {
 	Pins []string
 	// CA, in PEM, takes the place of discovery, so anonymous access may be off.
 	CA []byte
+	// ProxyURL is used in place of $HTTPS_PROXY, and goes into the kubeconfig.
+	ProxyURL string
 
+	// Cluster is optional. Only with its ID can an invitation to rejoin admit a rebuilt cluster.
+	Cluster Cluster
 	// ClusterNamespace is where to look for the agent's rights; see rbac.AgentOptions.
 	ClusterNamespace string
 	// Validity defaults to 365 days. The signer may grant less.
@@ -50,12 +53,28 @@ type Options struct {
 	Progress func(message string)
 }
 
+// Cluster is what the agent will write into its Cluster on the control plane.
+// member.Describe finds it out.
+type Cluster struct {
+	// ID is the UID of the member's kube-system namespace.
+	ID string
+	// APIEndpoint is the member's API server, and ProxyURL is the control plane's proxy to it.
+	APIEndpoint, ProxyURL string
+	Provider, Region      string
+	Zones                 []string
+	// Deploys is true if the caller goes on to start an agent with these values.
+	// Otherwise a rejoin changes the Cluster only if its ID is another.
+	Deploys bool
+}
+
 // Run finds and verifies the control plane, and obtains the agent's certificate.
 // It stops at once if the CSR is denied. Rights that the agent lacks are no error:
 // the certificate is good, and [Credentials.Lacks] lists them.
 //
-// The token is sent only over TLS that a pinned CA, or the given one, verifies.
-// $HTTPS_PROXY is honoured.
+// The token is sent only over TLS that a pinned CA, or the given one, verifies,
+// and only to a server that asks for client certificates. Run then proves the
+// certificate. If that fails, it returns the credentials with an error that
+// matches [ErrUnproven], since they may have cost an invitation.
 func Run(ctx context.Context, opts Options) (Credentials, error) {
 	opts, err := opts.normalize()
 	if err != nil {
@@ -64,20 +83,26 @@ func Run(ctx context.Context, opts Options) (Credentials, error) {
 	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
 	defer cancel()
 
-	trusted, bundle := opts.CA, opts.CA
+	creds := Credentials{
+		ClusterName: opts.ClusterName, ClusterNamespace: opts.ClusterNamespace, APIEndpoint: opts.Cluster.APIEndpoint,
+		Server: opts.Endpoint, CA: opts.CA, ProxyURL: opts.ProxyURL,
+	}
+	trusted := opts.CA
 	if len(opts.CA) == 0 {
 		opts.Progress("reading cluster-info from " + opts.Endpoint)
-		if trusted, bundle, err = discover(ctx, opts); err != nil {
+		if trusted, creds.CA, err = creds.discover(ctx, opts); err != nil {
 			return Credentials{}, fmt.Errorf("discovery: %w", err)
 		}
 	}
-	creds := Credentials{ClusterName: opts.ClusterName, Server: opts.Endpoint, CA: bundle}
-	if err := creds.obtain(ctx, opts, trusted); err != nil {
+	if err := creds.tryRoute(ctx, trusted); err != nil {
+		return Credentials{}, fmt.Errorf("the token was not used: %w", err)
+	}
+	config := creds.anonymous(trusted)
+	config.BearerToken = opts.Token.Reveal()
+	if err := creds.obtain(ctx, config, opts); err != nil {
 		return Credentials{}, err
 	}
-	// The certificate may have cost an invitation, so nothing from here on may lose it.
-	creds.review(ctx, opts)
-	return creds, nil
+	return creds.Verify(ctx)
 }
 
 // Validate returns every problem with o. The error matches workflow.ErrInvalid.
@@ -90,8 +115,10 @@ func (o Options) normalize() (Options, error) {
 	var endpointErr, pinsErr error
 	o.Endpoint, endpointErr = clusterinfo.ParseEndpoint(o.Endpoint)
 	o.Pins, pinsErr = clusterinfo.ParsePins(o.Pins...)
-	_, agentErr := o.agent().Objects()
-	problems := []error{endpointErr, pinsErr, agentErr}
+	problems := []error{
+		endpointErr, pinsErr, rbac.ValidateClusterName(o.ClusterName), dnslabel.CheckOptional("cluster namespace", o.ClusterNamespace),
+		agentcsr.CheckProxy("proxy URL", o.ProxyURL), agentcsr.Cluster(o.Cluster).Check(),
+	}
 	if o.Token.IsZero() {
 		problems = append(problems, errors.New("token: missing"))
 	}
@@ -107,6 +134,11 @@ func (o Options) normalize() (Options, error) {
 	case len(o.CA) == 0 && len(o.Pins) == 0 && pinsErr == nil:
 		problems = append(problems, errors.New("pins: missing: give the CA's pins or the CA itself, or the token could go to an impostor"))
 	}
+	return o.withDefaults(problems...)
+}
+
+// withDefaults fills in and checks the options that a renewal has too.
+func (o Options) withDefaults(problems ...error) (Options, error) {
 	if o.Validity = cmp.Or(o.Validity, defaultValidity); o.Validity < minValidity || o.Validity > maxValidity {
 		problems = append(problems, fmt.Errorf("validity: %s is not from 10 minutes to 68 years", o.Validity))
 	}
@@ -120,22 +152,4 @@ func (o Options) normalize() (Options, error) {
 		return o, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
 	return o, nil
-}
-
-func (o Options) agent() workflow.Task {
-	return rbac.Agents(rbac.AgentOptions{ClusterNamespace: o.ClusterNamespace}, o.ClusterName)
-}
-
-func connect(endpoint, token string, tlsConfig rest.TLSClientConfig) (kubernetes.Interface, error) {
-	return kubernetes.NewForConfig(&rest.Config{Host: endpoint, BearerToken: token, TLSClientConfig: tlsConfig, QPS: -1})
-}
-
-const wrongCertificate = "the CA that is pinned or given must have signed the server's certificate, and for this address"
-
-// explain replaces the engine's advice, which is for admins, with a member's.
-func explain(err error, advice string) error {
-	if request := (*workflow.Error)(nil); errors.As(err, &request) {
-		return fmt.Errorf("%s %s: %w; %s", request.Verb, request.Ref.Resource, request.Err, advice)
-	}
-	return fmt.Errorf("%w; %s", err, advice)
 }

@@ -2,12 +2,11 @@ package join_test
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,12 +18,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/cluster-bootstrap/token/jws"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
@@ -37,12 +37,38 @@ func TestMain(m *testing.M) { tu.Main(m) }
 
 // prepare makes cp ready for the member "member1", and returns what it is told.
 func prepare(t testing.TB, cp *tu.ControlPlane, agents ...string) join.Options {
+	return prepareAt(t, cp.Client, clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}, agents...)
+}
+
+// inMemory is prepare for a control plane of its own, with the rights of "member1".
+func inMemory(t testing.TB, leaveOut ...bootstraptest.Option) (*bootstraptest.Server, join.Options) {
+	cp := bootstraptest.NewServer(leaveOut...)
+	t.Cleanup(cp.Close)
+	return cp, prepareAt(t, cp, cp.Info, "member1")
+}
+
+func matches(t *testing.T, err error, sentinels ...error) {
+	t.Helper()
+	for _, sentinel := range sentinels {
+		if !errors.Is(err, sentinel) {
+			t.Fatalf("want an error that matches %q, got %v", sentinel, err)
+		}
+	}
+	// The library's callers have flags and commands of their own.
+	tu.Omits(t, strings.ReplaceAll(err.Error(), "karmada-bootstrap-", ""), "karmada-bootstrap", "--ca-file", "--overwrite", "--output")
+}
+
+func countCSRs(t *testing.T, client kubernetes.Interface) int {
+	return len(tu.Must(client.CertificatesV1().CertificateSigningRequests().List(t.Context(), metav1.ListOptions{}))(t).Items)
+}
+
+func prepareAt(t testing.TB, client kubernetes.Interface, info clusterinfo.Info, agents ...string) join.Options {
 	token := tu.Must(tokens.Generate())(t)
-	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: cp.CA.Cert}, Generator: rbac.None, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
-	tu.Must(workflow.Run(t.Context(), cp.Client, append(bootstrap.Tasks(cfg),
+	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: info.CA}, Generator: rbac.None, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
+	tu.Must(workflow.Run(t.Context(), client, append(bootstrap.Tasks(cfg),
 		rbac.WaitInForce(time.Minute, rbac.AnonymousRead(), rbac.PostCSRs(), rbac.AutoApprove(), rbac.CertificateRotation()),
 		tokens.WaitAccepted(token, time.Minute), clusterinfo.WaitForSignature(token, time.Minute))))(t)
-	return join.Options{Endpoint: cp.Server, Token: token, ClusterName: "member1", Pins: tu.Must(cfg.Info.Pins())(t)}
+	return join.Options{Endpoint: info.Server, Token: token, ClusterName: "member1", Pins: tu.Must(cfg.Info.Pins())(t)}
 }
 
 func TestJoin(t *testing.T) {
@@ -53,7 +79,7 @@ func TestJoin(t *testing.T) {
 	creds := tu.Must(join.Run(t.Context(), opts))(t)
 	tu.Equal(t, fmt.Sprint(creds.Lacks, creds.MayRenew, creds.Unreviewed), "[] true")
 	tu.Equal(t, time.Until(creds.Expires).Round(time.Hour), 48*time.Hour)
-	tu.Equal(t, len(tu.Must(cp.Client.CertificatesV1().CertificateSigningRequests().List(t.Context(), metav1.ListOptions{}))(t).Items), 1)
+	tu.Equal(t, countCSRs(t, cp.Client), 1)
 
 	content := tu.Must(creds.Kubeconfig())(t)
 	agent := tu.Must(clientcmd.RESTConfigFromKubeConfig(content))(t)
@@ -86,8 +112,8 @@ func TestACSRThatGoesNowhere(t *testing.T) {
 	impatient := opts
 	impatient.Timeout = 3 * time.Second
 	_, err := join.Run(t.Context(), impatient)
-	tu.Fails(t, err, "nobody has approved it", "doctor")
-	tu.Equal(t, errors.Is(err, context.DeadlineExceeded), true)
+	tu.Fails(t, err, "nobody has approved it")
+	matches(t, err, join.ErrNotIssued, context.DeadlineExceeded)
 
 	cp.OnCSR(t, func(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) {
 		cp.Decide(ctx, csr, certificatesv1.CertificateDenied, "not today")
@@ -102,14 +128,15 @@ func TestWithTheCAAnonymousAccessMayBeOff(t *testing.T) {
 	cp.StartApprover(t)
 	opts := prepare(t, cp, "member1")
 	_, err := join.Run(t.Context(), opts)
-	tu.Fails(t, err, "anonymous access off", "--ca-file")
+	tu.Fails(t, err, "anonymous access off")
+	matches(t, err, join.ErrNoDiscovery)
 
 	opts.Pins, opts.CA = nil, cp.CA.Cert
 	tu.Must(join.Run(t.Context(), opts))(t)
 	otherCA := opts
 	otherCA.CA = tu.NewCA(t).Cert
 	_, err = join.Run(t.Context(), otherCA)
-	tu.Fails(t, err, "unknown authority", "must have signed")
+	tu.Fails(t, err, "unknown authority", "the token was not used")
 	opts.Token = tu.Must(tokens.Generate())(t)
 	_, err = join.Run(t.Context(), opts)
 	tu.Fails(t, err, "has expired, was deleted or is mistyped")
@@ -152,32 +179,35 @@ func TestTheTokenNeverReachesAnImpostor(t *testing.T) {
 func TestTheCSRIsWatchedAndABrokenWatchIsResumed(t *testing.T) {
 	cp := tu.Shared(t)
 	opts := prepare(t, cp, "member1")
-	target := tu.Must(url.Parse(cp.Server))(t)
-	var traffic tu.Traffic
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, FlushInterval: -1,
-		Transport: tu.Must(rest.TransportFor(traffic.Config(cp.Anonymous())))(t)}
-	var watches atomic.Int32
-	opts.Endpoint = tu.ServeTLS(t, cp.CA, func(w http.ResponseWriter, r *http.Request) {
-		if tu.Verb(r) == "watch" && watches.Add(1) == 1 {
+	forward := tu.Forward(t, cp.Anonymous())
+	var watches, gets atomic.Int32
+	opts.Endpoint = tu.Serve(t, cp.CA.Server(t), tls.RequestClientCert, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch verb := tu.Verb(r); {
+		case verb == "watch" && watches.Add(1) == 1:
 			w.Header().Set("Content-Type", "application/json")
 			return
-		}
-		if tu.Verb(r) == "watch" {
+		case verb == "watch":
 			cp.StartApprover(t)
+		case verb == "get" && strings.Contains(r.URL.Path, "certificatesigningrequests"):
+			gets.Add(1)
 		}
-		proxy.ServeHTTP(w, r)
-	})
-	creds := tu.Must(join.Run(t.Context(), opts))(t)
+		forward.ServeHTTP(w, r)
+	}))
+	creds, err := join.Run(t.Context(), opts)
 	tu.Equal(t, creds.Server, opts.Endpoint)
-	tu.Equal(t, traffic.Take().Count("get"), 3)
-	// The proxy ends TLS, so the agent's certificate does not get through.
-	tu.Contains(t, creds.Unreviewed, "forbidden")
+	tu.Equal(t, gets.Load(), 1)
+	// This gateway asks for a client certificate and then drops it, which only the proof can show.
+	tu.Fails(t, err, "a gateway ends TLS")
+	matches(t, err, join.ErrUnproven, join.ErrRejected)
 }
 
 func TestBadOptions(t *testing.T) {
-	_, err := join.Run(t.Context(), join.Options{Endpoint: "http://a.example", ClusterName: "rbac-generator", Validity: time.Second})
-	tu.Fails(t, err, "not https", "token: missing", "pins: missing", "would be the generator", "validity")
-	tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
+	_, err := join.Run(t.Context(), join.Options{
+		Endpoint: "http://a.example", ClusterName: "rbac-generator", Validity: time.Second, ProxyURL: "ftp://me:hunter2@a.example", Cluster: join.Cluster{Region: "a b"},
+	})
+	tu.Fails(t, err, "not https", "token: missing", "pins: missing", "would be the generator", "validity", "proxy URL", "region")
+	tu.Omits(t, err.Error(), "hunter2")
+	matches(t, err, workflow.ErrInvalid)
 	tu.Fails(t, join.Options{Pins: []string{"md5:00"}}.Validate(), "pin 1: malformed")
 }
 

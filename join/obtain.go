@@ -2,59 +2,101 @@ package join
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
-	"unique"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-func (c *Credentials) obtain(ctx context.Context, opts Options, trusted []byte) error {
-	client, err := connect(opts.Endpoint, opts.Token.Reveal(), rest.TLSClientConfig{CAData: trusted})
+// obtain asks for a certificate as the holder of config, and puts it into c.
+func (c *Credentials) obtain(ctx context.Context, config *rest.Config, opts Options) error {
+	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return err
 	}
 	deadline, _ := ctx.Deadline()
-	csr, key, err := agentcsr.New(opts.ClusterName, opts.Validity, time.Until(deadline).Truncate(time.Second))
+	csr, key, err := agentcsr.New(c.ClusterName, opts.Validity, time.Until(deadline).Truncate(time.Second))
 	if err != nil {
 		return err
 	}
+	if opts.Cluster.ID != "" {
+		agentcsr.SetCluster(csr, agentcsr.Cluster(opts.Cluster))
+	}
 	csr, err = agentcsr.Post(ctx, client, csr)
-	switch {
-	case apierrors.IsUnauthorized(err):
+	switch withToken := !opts.Token.IsZero(); {
+	case apierrors.IsUnauthorized(err) && withToken:
 		return explain(err, "token "+opts.Token.ID()+" has expired, was deleted or is mistyped, or the server has bootstrap tokens off")
+	case apierrors.IsForbidden(err) && withToken:
+		return mark(ErrMayNotAsk, explain(err, "the token is in the wrong group, or the control plane lacks its bootstrap objects"))
 	case apierrors.IsForbidden(err):
-		return explain(err, "the token is in the wrong group, or the control plane needs `karmada-bootstrap init` or a new invitation")
-	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return explain(err, wrongCertificate)
+		return mark(ErrMayNotAsk, explain(err, "the agent's rights were removed"))
 	case err != nil:
 		return err
 	}
 
 	opts.Progress("waiting for CSR " + csr.Name + " to be approved and signed")
-	csr, err = agentcsr.Follow(ctx, client, csr)
-	switch {
-	case errors.Is(err, agentcsr.ErrPending) && slices.Contains(csr.Spec.Groups, tokens.InvitedGroup):
-		return fmt.Errorf("CSR %s: %w; an invitation needs `karmada-bootstrap approve --watch` running on the control plane", csr.Name, err)
-	case errors.Is(err, agentcsr.ErrPending), errors.Is(err, agentcsr.ErrUnsigned):
-		return fmt.Errorf("CSR %s: %w; `karmada-bootstrap doctor` on the control plane says why", csr.Name, err)
-	case err != nil:
+	if csr, err = follow(ctx, client, csr, opts.Progress); err == nil {
+		err = c.setKeyPair(csr.Status.Certificate, key)
+	}
+	if err != nil {
 		return fmt.Errorf("CSR %s: %w", csr.Name, err)
 	}
-	if _, err := tls.X509KeyPair(csr.Status.Certificate, key); err != nil {
-		return fmt.Errorf("CSR %s: its certificate is of no use: %w", csr.Name, err)
+	return nil
+}
+
+// follow waits for the certificate, and if none comes, says who is likely to blame.
+func follow(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest, progress func(string)) (*certificatesv1.CertificateSigningRequest, error) {
+	var (
+		down    bool
+		monitor sync.WaitGroup
+	)
+	monitorCtx, stop := context.WithCancel(ctx)
+	monitor.Go(func() { down = monitorClusterAPI(monitorCtx, client, progress) })
+	csr, err := agentcsr.Follow(ctx, client, csr)
+	stop()
+	monitor.Wait()
+
+	switch pending := errors.Is(err, agentcsr.ErrPending); {
+	case errors.Is(err, context.Canceled):
+	case pending && down:
+		err = mark(ErrNotIssued, fmt.Errorf("%w: %s", err, clusterAPIDown))
+	case pending && slices.Contains(csr.Spec.Groups, tokens.InvitedGroup):
+		err = mark(ErrNotIssued, mark(ErrNoApprover, fmt.Errorf("%w; an invitation needs its approver running on the control plane", err)))
+	case pending, errors.Is(err, agentcsr.ErrUnsigned):
+		err = mark(ErrNotIssued, err)
 	}
-	certs, err := certutil.ParseCertsPEM(csr.Status.Certificate)
-	if err == nil {
-		c.Certificate, c.Expires, c.key = csr.Status.Certificate, certs[0].NotAfter, unique.Make(string(key))
+	return csr, err
+}
+
+const clusterAPIDown = "karmada-aggregated-apiserver does not answer, and the approvers need its Clusters"
+
+// monitorClusterAPI reports whether the Cluster API was down when it last looked
+// before ctx ended. Any user may read that API's discovery document. A CSR that
+// is signed at once costs no request here.
+func monitorClusterAPI(ctx context.Context, client kubernetes.Interface, progress func(string)) (down bool) {
+	for delay := 500 * time.Millisecond; ; delay = min(2*delay, 10*time.Second) {
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return down
+		}
+		err := client.Discovery().RESTClient().Get().AbsPath("/apis", karmada.ClusterGroup, "v1alpha1").MaxRetries(0).Do(ctx).Error()
+		if ctx.Err() != nil {
+			return down
+		}
+		was := down
+		if down = apierrors.IsServiceUnavailable(err); down && !was {
+			progress(clusterAPIDown)
+		}
 	}
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -12,36 +13,81 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// rightsPatience covers rights that were written a moment ago.
-const rightsPatience = time.Second
+const (
+	// rightsTimeout covers rights that were written a moment ago.
+	rightsTimeout = time.Second
+	verifyTimeout = 30 * time.Second
+)
+
+// Verify proves the credentials as an agent would use them: it authenticates
+// with the certificate, by the kubeconfig's address, CA and proxy. It returns c
+// with Lacks, LacksAdded, MayRenew and Unreviewed up to date. It takes at most 30
+// seconds, and its error matches [ErrUnproven].
+func (c Credentials) Verify(ctx context.Context) (Credentials, error) {
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	config, err := c.RESTConfig()
+	if err == nil {
+		err = settle(ctx, func() error { return c.route().Prove(ctx, c.CA, c.Certificate, config.KeyData) })
+	}
+	if errors.Is(err, route.ErrRejected) || errors.Is(err, route.ErrNotPassedOn) {
+		err = mark(ErrRejected, err)
+	}
+	c.Lacks, c.LacksAdded, c.MayRenew, c.Unreviewed = nil, nil, false, ""
+	if err != nil {
+		c.Unreviewed = err.Error()
+		return c, fmt.Errorf("%w: %w", ErrUnproven, err)
+	}
+	if err := c.review(ctx, config); err != nil {
+		c.Unreviewed = err.Error()
+	}
+	return c, nil
+}
 
 // review asks the server, as the agent, what the agent may do.
-func (c *Credentials) review(ctx context.Context, opts Options) {
-	client, err := connect(c.Server, "", rest.TLSClientConfig{CAData: c.CA, CertData: c.Certificate, KeyData: []byte(c.key.Value())})
+func (c *Credentials) review(ctx context.Context, config *rest.Config) error {
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	added := c.publishedRules(ctx)
+	lacks := func(given *rbac.AgentRules) ([]string, error) {
+		return lacking(ctx, client, rbac.Agents(rbac.AgentOptions{ClusterNamespace: c.ClusterNamespace, Rules: given}, c.ClusterName))
+	}
 	// The outer context goes to the requests, so that a slow one is not taken for a missing right.
-	_ = poll.Until(ctx, rightsPatience, func(context.Context) error {
-		if err == nil {
-			c.Lacks, err = lacking(ctx, client, opts.agent())
+	_ = request.Poll(ctx, rightsTimeout, func(context.Context) error {
+		if c.Lacks, err = lacks(nil); err == nil && len(c.Lacks) == 0 && added != nil {
+			c.LacksAdded, err = lacks(added)
 		}
-		if len(c.Lacks) > 0 {
-			return errors.New("lacking")
+		if len(c.Lacks)+len(c.LacksAdded) > 0 {
+			return errors.New("rights are missing")
 		}
 		return nil
 	})
-	if err == nil {
-		var forRenewal []string
-		forRenewal, err = lacking(ctx, client, rbac.CertificateRotation())
-		c.MayRenew = err == nil && len(forRenewal) == 0
-	}
 	if err != nil {
-		c.Unreviewed = err.Error()
+		return err
 	}
+	forRenewal, err := lacking(ctx, client, rbac.CertificateRotation())
+	c.MayRenew = err == nil && len(forRenewal) == 0
+	return err
+}
+
+// publishedRules returns nil where it cannot tell. The standard rules are still worth checking.
+func (c Credentials) publishedRules(ctx context.Context) *rbac.AgentRules {
+	configMap, err := c.published(workflow.WithRetryFor(ctx, rightsTimeout))
+	if err != nil {
+		return nil
+	}
+	added, _ := rbac.ParseAgentRules([]byte(configMap.Annotations[choices.AgentRulesAnnotation]))
+	return added
 }
 
 // lacking describes what the task's roles allow and the caller may not do.

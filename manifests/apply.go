@@ -3,8 +3,8 @@ package manifests
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -24,28 +24,37 @@ func (s execution) apply(ctx context.Context, manifests []Manifest) error {
 	if err != nil {
 		return err
 	}
+	missing, err := s.missingNamespaces(ctx, manifests)
+	if err != nil {
+		return err
+	}
 	// The server judges all that it can before the first write. An object whose
 	// CRD is among the manifests has to wait for that.
-	entries, defined := make([]workflow.Entry, len(manifests)), crdScopes(manifests)
-	var problems []error
+	plans, defined := make([]planned, len(manifests)), crdScopes(manifests)
+	var found problems
 	for i, m := range manifests {
 		if !defined[m.Object.GroupVersionKind().GroupKind()].known {
-			entries[i], err = s.plan(ctx, m)
-			if problems = append(problems, m.blame(err)); err != nil && !isMalformed(err) {
+			plans[i], err = s.plan(ctx, m, slices.Contains(missing, m.Ref.Namespace))
+			if found.add(m.blame(err)); found.stopped || err != nil && !isMalformed(err) {
 				break
 			}
 		}
 	}
-	if err := errors.Join(problems...); err != nil {
+	if err := found.err(); err != nil {
 		return err
 	}
 
-	if err := s.createNamespaces(ctx, manifests); err != nil {
+	if err := s.createNamespaces(ctx, missing, manifests); err != nil {
 		return err
 	}
 	for i, m := range manifests {
-		if err := m.blame(s.write(ctx, m, entries[i])); err != nil {
-			return err
+		if plans[i].Action == "" {
+			if plans[i], err = s.plan(ctx, m, s.DryRun && slices.Contains(missing, m.Ref.Namespace)); err != nil {
+				return m.blame(err)
+			}
+		}
+		if err := s.write(ctx, m, plans[i]); err != nil {
+			return m.blame(err)
 		}
 		// All CRDs are sent before the first is waited for.
 		if lastCRD := stageOf(m) == crdStage && (i+1 == len(manifests) || stageOf(manifests[i+1]) != crdStage); lastCRD && !s.DryRun {
@@ -66,29 +75,37 @@ func (m Manifest) blame(err error) error {
 	return fmt.Errorf("%s: %w", m.Source, err)
 }
 
-// createNamespaces makes those that are needed, missing and not among the manifests.
-func (s execution) createNamespaces(ctx context.Context, manifests []Manifest) error {
-	settled := map[string]bool{"": true}
+// missingNamespaces returns the namespaces that the objects go in and that do not exist.
+func (s execution) missingNamespaces(ctx context.Context, manifests []Manifest) ([]string, error) {
+	var missing []string
+	asked := map[string]bool{"": true}
 	for _, m := range manifests {
-		if stageOf(m) == namespaceStage {
-			settled[m.Ref.Name] = true
-		}
 		name := m.Ref.Namespace
-		if settled[name] {
+		if asked[name] {
 			continue
 		}
-		settled[name] = true
+		asked[name] = true
 		err := workflow.Do(ctx, "get", workflow.Ref{Resource: "namespaces", Kind: "Namespace", Name: name}, func() error {
-			_, err := s.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+			_, err := request.Once(s.Client).CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 			return err
 		})
+		// A caller confined to one namespace may not read it, and can still work in it.
 		if apierrors.IsNotFound(err) {
-			_, err = s.Run(ctx, []workflow.Task{workflow.Objects("namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})})
-		} else if apierrors.IsForbidden(err) {
-			// A caller confined to one namespace may not read it, and can still work in it.
-			err = nil
+			missing = append(missing, name)
+		} else if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
 		}
-		if err != nil {
+	}
+	return missing, nil
+}
+
+// createNamespaces makes the missing namespaces that are not among the manifests.
+func (s execution) createNamespaces(ctx context.Context, missing []string, manifests []Manifest) error {
+	for _, name := range missing {
+		if slices.ContainsFunc(manifests, func(m Manifest) bool { return stageOf(m) == namespaceStage && m.Ref.Name == name }) {
+			continue
+		}
+		if _, err := s.Run(ctx, []workflow.Task{workflow.Objects("namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})}); err != nil {
 			return err
 		}
 	}
@@ -99,10 +116,10 @@ func (s execution) awaitEstablished(ctx context.Context, crd Manifest) error {
 	if stageOf(crd) != crdStage {
 		return nil
 	}
-	return poll.Until(ctx, establishTimeout, func(ctx context.Context) error {
+	return request.Poll(ctx, establishTimeout, func(ctx context.Context) error {
 		live, err := s.get(ctx, crd)
 		if err != nil || live == nil {
-			return poll.Stop(cmp.Or(err, fmt.Errorf("%s was deleted", crd.Ref)))
+			return request.Stop(cmp.Or(err, fmt.Errorf("%s was deleted", crd.Ref)))
 		}
 		var parsed struct {
 			Status struct {
@@ -110,11 +127,11 @@ func (s execution) awaitEstablished(ctx context.Context, crd Manifest) error {
 			} `json:"status"`
 		}
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &parsed); err != nil {
-			return poll.Stop(err)
+			return request.Stop(err)
 		}
 		conditions := parsed.Status.Conditions
 		if names := meta.FindStatusCondition(conditions, "NamesAccepted"); names != nil && names.Status == metav1.ConditionFalse {
-			return poll.Stop(fmt.Errorf("%s cannot be established: %s", crd.Ref, names.Message))
+			return request.Stop(fmt.Errorf("%s cannot be established: %s", crd.Ref, names.Message))
 		}
 		if !meta.IsStatusConditionTrue(conditions, "Established") {
 			return fmt.Errorf("%s is not established", crd.Ref)

@@ -118,7 +118,7 @@ func TestEachRefusalReadsDifferently(t *testing.T) {
 	tu.Fails(t, apply(cp.As(t, "nobody"), configMap, ""), "get"+request, "grant the caller")
 	// Our own requests are well-formed, so these two are sent astray to get the server's real answers.
 	tu.Fails(t, apply(cp.Admin(), configMap, "/api/v1/configmaps/x"), "patch"+request, "does not serve this resource")
-	tu.Fails(t, apply(cp.Admin(), configMap, "/api/v1/configmaps"), "patch"+request, "no RBAC fault")
+	tu.Fails(t, apply(cp.Admin(), configMap, "/api/v1/configmaps"), "patch"+request, "not an RBAC problem")
 	tu.Fails(t, apply(cp.Admin(), configMap+"\n---\n{apiVersion: apps/v1, kind: Deploymnet, metadata: {name: x}}", ""),
 		`document 2, line 3: patch deploymnets "x" in namespace "default" (API group apps): unknown kind`)
 	// The ConfigMap before it is not applied either.
@@ -160,7 +160,7 @@ func TestNothingInUseIsDeleted(t *testing.T) {
 
 	tu.Must(workflow.Run(ctx, cp.Client, task(t, cp, all, opts)))(t)
 	report, err := workflow.Remove(ctx, cp.Client, task(t, cp, all, opts))
-	tu.Fails(t, err, `Secret default/x is in use by Deployment default/scheduler (volume "token")`+"\n", "--force")
+	tu.Fails(t, err, `Secret default/x is in use by Deployment default/scheduler (volume "token")`+"\n", "nothing was deleted")
 	tu.Equal(t, errors.Is(err, manifests.ErrInUse) && !report.Changed(), true)
 	_, err = workflow.Remove(ctx, cp.Client, task(t, cp, account, opts))
 	tu.Fails(t, err, "ServiceAccount default/x is in use", "through its Secret x")

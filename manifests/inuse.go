@@ -11,18 +11,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/podrefs"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// ErrInUse means that a removal deleted nothing, because something that stays needs one of its objects.
-var ErrInUse = errors.New("in use")
+// Errors of a removal that deleted nothing. [Options.Force] skips the check that returns them.
+var (
+	// ErrInUse means that something that stays needs one of the objects.
+	ErrInUse = errors.New("in use")
+	// ErrMayBeInUse means that the check itself failed, as it does for a caller who may not list workloads.
+	ErrMayBeInUse = errors.New("it is unknown what is in use")
+)
 
 // removal is what is about to go, and who would miss it.
 type removal struct {
@@ -33,10 +36,10 @@ type removal struct {
 	users map[workflow.Ref][]string
 }
 
-func (s execution) refuseInUse(ctx context.Context, doomed []target) error {
+func (s execution) refuseInUse(ctx context.Context, toDelete []target) error {
 	r := removal{s, map[types.UID]workflow.Ref{}, sets.New[workflow.Ref](), map[workflow.Ref][]string{}}
 	mustLook := map[string]bool{}
-	for _, t := range doomed {
+	for _, t := range toDelete {
 		r.going[t.live.GetUID()] = t.Ref
 		r.refs.Insert(t.Ref)
 		neededByPods := t.Ref.Group == "" && slices.Contains([]string{podrefs.Secret, podrefs.ConfigMap, podrefs.ServiceAccount}, t.Ref.Kind)
@@ -55,17 +58,17 @@ func (s execution) refuseInUse(ctx context.Context, doomed []target) error {
 			err = nil
 		}
 	}
-	for _, t := range doomed {
+	for _, t := range toDelete {
 		if err == nil && stageOf(t.Manifest) == crdStage {
 			r.users[t.Ref], err = r.findCustomObjects(ctx, t.live)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("nothing was deleted, since there is no telling what is in use (--force deletes without looking): %w", err)
+		return fmt.Errorf("nothing was deleted, since %w: %w", ErrMayBeInUse, err)
 	}
 
 	var refusals []error
-	for _, t := range doomed {
+	for _, t := range toDelete {
 		if names := r.users[t.Ref]; len(names) > 0 {
 			const most = 5
 			if len(names) > most {
@@ -76,7 +79,7 @@ func (s execution) refuseInUse(ctx context.Context, doomed []target) error {
 		}
 	}
 	if len(refusals) > 0 {
-		return errors.Join(append(refusals, errors.New("nothing was deleted; remove those users first, or pass --force"))...)
+		return errors.Join(append(refusals, errors.New("nothing was deleted; remove those users first"))...)
 	}
 	return nil
 }
@@ -147,19 +150,11 @@ func (r removal) takenWith(owners []types.UID) (by workflow.Ref, goes bool) {
 
 // findCustomObjects names the objects that would go with a CRD, and are not meant to.
 func (r removal) findCustomObjects(ctx context.Context, crd *unstructured.Unstructured) ([]string, error) {
-	kind, defined := definedBy(crd)
-	versions, _, _ := unstructured.NestedStringSlice(crd.Object, "status", "storedVersions")
-	ref, names := workflow.Ref{Group: kind.Group, Resource: defined.resource, Kind: kind.Kind}, sets.New[string]()
-	if len(versions) == 0 {
-		return nil, nil
+	_, source := r.engine()
+	names, err := source.ObjectsOf(ctx, crd, func(_ apply.Key, obj apply.Object) bool { return r.going[obj.GetUID()] == workflow.Ref{} })
+	if err != nil {
+		d := apply.Defines(crd)
+		return nil, &workflow.Error{Verb: "list", Ref: workflow.Ref{Group: d.Kind.Group, Resource: d.Resource, Kind: d.Kind.Kind}, Err: err}
 	}
-	resource := schema.GroupVersionResource{Group: kind.Group, Version: versions[len(versions)-1], Resource: defined.resource}
-	err := workflow.Do(ctx, "list", ref, func() error {
-		return pages.EachItem(ctx, r.dynamic.Resource(resource).List, func(item runtime.Object) {
-			if obj := item.(workflow.Object); r.going[obj.GetUID()] == (workflow.Ref{}) {
-				names.Insert(workflow.Ref{Kind: kind.Kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}.String())
-			}
-		})
-	})
-	return sets.List(names), err
+	return names, nil
 }

@@ -1,6 +1,7 @@
 // Package manifests turns an installer's own YAML or JSON into a task, with the
-// same report, dry run and removal as any other. It uses the dynamic client and
-// server-side apply, so it takes every kind, and needs a real server to write.
+// same report, dry run, owner, undo and removal as any other. It uses the dynamic
+// client and server-side apply, as kubectl can. Test it on the bootstraptest
+// package, since client-go's dynamic fake cannot apply.
 //
 // # Namespaces
 //
@@ -17,16 +18,24 @@ import (
 	"io"
 	"slices"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/dynamic"
-	"sigs.k8s.io/yaml"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// Errors that a caller may want to explain in its own terms.
+var (
+	// ErrNoNamespace means that an object or a subject needs a namespace, and [Options.Namespace] is empty.
+	ErrNoNamespace = errors.New("no namespace")
+	// ErrUnknownScope means that only a server could tell whether a kind is namespaced.
+	ErrUnknownScope = errors.New("cannot tell without a server")
 )
 
 // Manifest is one object, and where it came from.
@@ -49,7 +58,8 @@ type Options struct {
 	Force bool
 }
 
-// Task returns a task that applies the manifests: namespaces first, creating
+// Task returns a task that applies the manifests once it is run: namespaces first,
+// creating
 // any that are missing, then CRDs, which it waits for, and workloads last. It
 // takes over the fields that they set, and drops those that an earlier run under
 // the same name set and they no longer do. client must reach the same server as
@@ -74,17 +84,26 @@ func Task(name string, client dynamic.Interface, manifests []Manifest, opts Opti
 			if client == nil {
 				return errors.New("the dynamic client is nil")
 			}
+			// With one field manager, each owner would drop the other's fields and labels.
+			manager := manager
+			if owner := step.Labels[workflow.OwnerLabel]; owner != "" {
+				manager += "@" + owner
+			}
 			return do(execution{step, client, opts, manager}, ctx, manifests)
 		}
 	}
-	return workflow.Func(name, with(execution.apply)).WithRemoval(with(execution.remove)).WithRender(func() ([]workflow.Object, error) {
-		resolved, err := Resolve(context.Background(), nil, manifests, opts)
-		objs := make([]workflow.Object, len(resolved))
-		for i, m := range resolved {
-			objs[i] = m.Object
+	objects := func(unknown onUnknown) func() ([]workflow.Object, error) {
+		return func() ([]workflow.Object, error) {
+			resolved, err := resolve(manifests, opts, noServer, unknown)
+			objs := make([]workflow.Object, len(resolved))
+			for i, m := range resolved {
+				objs[i] = m.Object
+			}
+			return objs, err
 		}
-		return objs, err
-	})
+	}
+	return workflow.Func(name, with(execution.apply)).WithRemoval(with(execution.remove)).
+		WithRender(objects(unknownOffline)).WithDeclared(objects(asWritten))
 }
 
 // execution is one run of a Task.
@@ -99,10 +118,18 @@ func (s execution) resource(m Manifest) dynamic.ResourceInterface {
 	return s.dynamic.Resource(m.Object.GroupVersionKind().GroupVersion().WithResource(m.Ref.Resource)).Namespace(m.Ref.Namespace)
 }
 
+// engine returns the run through which objects are deleted and noted for an undo, as declared ones are.
+func (s execution) engine() (*apply.Run, *apply.Source) {
+	run := &apply.Run{Client: s.Client, Labels: s.Labels, Removing: true, DryRun: s.DryRun, All: s.All, Memory: &apply.Memory{}}
+	return run, apply.Dynamic(s.dynamic, nil)
+}
+
 // get returns nil if there is no such object.
 func (s execution) get(ctx context.Context, m Manifest) (live *unstructured.Unstructured, err error) {
 	err = workflow.Do(ctx, "get", m.Ref, func() (err error) {
-		live, err = s.resource(m).Get(ctx, m.Ref.Name, metav1.GetOptions{})
+		live, err = request.SendOnce(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
+			return s.resource(m).Get(ctx, m.Ref.Name, metav1.GetOptions{})
+		})
 		return err
 	})
 	if apierrors.IsNotFound(err) {
@@ -119,22 +146,14 @@ func copyAll(manifests []Manifest) []Manifest {
 	return manifests
 }
 
-func managed(live *unstructured.Unstructured) bool {
-	return live.GetLabels()[workflow.ManagedLabel] == "true"
-}
-
-func takenOver(m Manifest, live *unstructured.Unstructured) bool {
-	const key = rbacv1.AutoUpdateAnnotationKey
-	return m.Ref.Group == rbacv1.GroupName && live.GetAnnotations()[key] == "false" && m.Object.GetAnnotations()[key] != "false"
-}
-
-const takenOverNote = "an admin took it over"
-
 // Write prints the manifests as YAML documents, with no label added.
 func Write(w io.Writer, manifests []Manifest) error {
 	var out bytes.Buffer
 	for _, m := range manifests {
-		doc, err := yaml.Marshal(m.Object)
+		if m.Object == nil {
+			return m.check()
+		}
+		doc, err := apply.Marshal(m.Object.Object)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.Source, err)
 		}

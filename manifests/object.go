@@ -1,6 +1,7 @@
 package manifests
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,16 +11,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// flatten returns the object, or the items of a List.
-func flatten(obj *unstructured.Unstructured, node *yamlv3.Node, source func(line int) string) ([]Manifest, error) {
+var errKustomization = errors.New("this is input for kustomize; pipe in the output of `kubectl kustomize` instead")
+
+// flatten takes in the object, or the items of a List.
+func (in *input) flatten(obj *unstructured.Unstructured, node *yamlv3.Node, source func(line int) string) {
 	items, hasItems := obj.Object["items"]
 	if !strings.HasSuffix(obj.GetKind(), "List") || !hasItems {
 		m := Manifest{Object: obj, Source: source(node.Line)}
-		return []Manifest{m}, m.check()
+		in.manifests = append(in.manifests, m)
+		in.add(m.check())
+		return
 	}
 	list, isList := items.([]any)
 	if !isList && items != nil {
-		return nil, fmt.Errorf("%s: items is not a list", source(node.Line))
+		in.add(fmt.Errorf("%s: items is not a list", source(node.Line)))
 	}
 	var nodes []*yamlv3.Node
 	for i := 0; i+1 < len(node.Content); i += 2 {
@@ -27,10 +32,12 @@ func flatten(obj *unstructured.Unstructured, node *yamlv3.Node, source func(line
 			nodes = node.Content[i+1].Content
 		}
 	}
-	i := -1
-	return collect(list, func(item any) ([]Manifest, error) {
+	for i, item := range list {
+		if in.stopped {
+			return
+		}
 		at := node
-		if i++; i < len(nodes) {
+		if i < len(nodes) {
 			at = nodes[i]
 		}
 		fields, _ := item.(map[string]any)
@@ -39,14 +46,18 @@ func flatten(obj *unstructured.Unstructured, node *yamlv3.Node, source func(line
 		if fields != nil && child.GetKind() == "" && child.GetAPIVersion() == "" {
 			child.SetGroupVersionKind(obj.GroupVersionKind().GroupVersion().WithKind(strings.TrimSuffix(obj.GetKind(), "List")))
 		}
-		return flatten(child, at, source)
-	})
+		in.flatten(child, at, source)
+	}
 }
 
 // check covers what Unstructured's getters would take for empty, or drop.
 func (m Manifest) check() error {
 	if m.Object == nil {
 		return fmt.Errorf("%s: the object is nil", m.Source)
+	}
+	// A kustomization may leave out its apiVersion and kind.
+	if version := m.Object.GetAPIVersion(); strings.HasPrefix(version, "kustomize.config.k8s.io/") || version == "" && m.Object.Object["resources"] != nil {
+		return fmt.Errorf("%s: %w", m.Source, errKustomization)
 	}
 	for _, field := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
 		value, _, _ := unstructured.NestedFieldNoCopy(m.Object.Object, field...)

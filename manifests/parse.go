@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"sort"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,15 +17,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 )
 
-const maxDepth = 100
-
-// document is one object or List, as text.
-type document struct {
-	text         []byte
-	number, line int
-}
+const (
+	maxDepth = 100
+	// largeDocument is the size from which looking for more problems takes too long.
+	largeDocument = 128 << 10
+)
 
 // lineError is a problem on a line of a document, counted from 1.
 type lineError struct {
@@ -35,71 +34,47 @@ type lineError struct {
 
 func (e lineError) Error() string { return e.problem }
 
-func parse(name string, data []byte) ([]Manifest, error) {
-	return collect(split(data), func(d document) ([]Manifest, error) {
+func (in *input) parse(name string, data []byte) {
+	for d := range split(data) {
 		source := func(line int) string { return fmt.Sprintf("%s, document %d, line %d", name, d.number, d.line+line-1) }
-		fields, root, err := decode(d.text)
+		fields, root, err := in.decode(d.text)
 		if err != nil {
 			at := lineError{line: 1}
 			errors.As(err, &at)
-			return nil, fmt.Errorf("%s: %w", source(at.line), err)
+			in.add(fmt.Errorf("%s: %w", source(at.line), err))
+			in.stopped = in.stopped || len(d.text) > largeDocument
+		} else if fields != nil {
+			in.flatten(&unstructured.Unstructured{Object: fields}, root, source)
 		}
-		if fields == nil {
-			return nil, nil
-		}
-		return flatten(&unstructured.Unstructured{Object: fields}, root, source)
-	})
-}
-
-var marker = regexp.MustCompile(`(?m)^(---|\.\.\.)([ \t]|$)`)
-
-// split cuts data into documents and keeps their line numbers, which apimachinery's reader does not.
-func split(data []byte) []document {
-	var docs []document
-	line, start := 1, 0
-	for _, at := range append(marker.FindAllIndex(data, -1), []int{len(data), len(data)}) {
-		for _, text := range splitJSON(data[start:at[0]]) {
-			if hasContent(text) {
-				docs = append(docs, document{text, len(docs) + 1, line})
-			}
-			line += bytes.Count(text, []byte("\n"))
-		}
-		start = at[1]
-	}
-	return docs
-}
-
-// splitJSON cuts a stream of JSON objects, as jq prints them, and leaves all else whole.
-func splitJSON(text []byte) [][]byte {
-	var parts [][]byte
-	for bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		if decoder.Decode(new(json.RawMessage)) != nil {
-			break
-		}
-		parts, text = append(parts, text[:decoder.InputOffset()]), text[decoder.InputOffset():]
-	}
-	return append(parts, text)
-}
-
-func hasContent(text []byte) bool {
-	for line := range bytes.Lines(text) {
-		if trimmed := bytes.TrimSpace(line); len(trimmed) > 0 && trimmed[0] != '#' && line[0] != '%' {
-			return true
+		if in.stopped {
+			return
 		}
 	}
-	return false
 }
 
 // decode reads a document as kubectl does. Its node tree gives lines, and shows
 // the repeated keys that a forgotten "---" leaves, where kubectl would drop an
 // object in silence. The map holds any because Unstructured does.
-func decode(text []byte) (map[string]any, *yamlv3.Node, error) {
+func (in *input) decode(text []byte) (map[string]any, *yamlv3.Node, error) {
+	if in.documents++; in.documents > maxDocuments {
+		return nil, nil, fmt.Errorf("more than %w of %d documents", textfile.ErrLimit, maxDocuments)
+	}
+	if err := textfile.CheckEntries(text); err != nil {
+		return nil, nil, err
+	}
+	// kubectl ends every line, which a block of text on the last one keeps.
+	if !bytes.HasSuffix(text, []byte("\n")) {
+		text = append(slices.Clip(text), '\n')
+	}
+	given := text
+	if !utf8.Valid(text) {
+		text = bytes.ToValidUTF8(text, []byte(string(utf8.RuneError)))
+	}
 	asYAML, asJSON := text, text
 	isJSON := json.Valid(text)
 	if isJSON {
-		// YAML knows neither tabs here nor two of JSON's escapes. Only the tree is read from this copy.
-		asYAML = []byte(strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/", `\u`, "u").Replace(string(text)))
+		// YAML knows neither tabs here, nor control characters, nor two of JSON's escapes. Only the tree is read from this copy.
+		asYAML = []byte(strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/", `\u`, "u").Replace(string(redact.JSON(text))))
 	}
 	var tree yamlv3.Node
 	decoder := yamlv3.NewDecoder(bytes.NewReader(asYAML))
@@ -116,7 +91,7 @@ func decode(text []byte) (map[string]any, *yamlv3.Node, error) {
 	if root.Kind != yamlv3.MappingNode {
 		return nil, nil, lineError{root.Line, "this is not an object with apiVersion, kind and metadata"}
 	}
-	if err := checkTree(root, 1); err != nil {
+	if err := cmp.Or(in.budget.Spend(root), checkTree(root, 1), checkEncoding(given, root)); err != nil {
 		return nil, nil, err
 	}
 	if !isJSON {
@@ -157,29 +132,26 @@ func checkTree(node *yamlv3.Node, depth int) error {
 	return nil
 }
 
-var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
-
-func problemOf(err error) string { return yamlPrefix.ReplaceAllString(redact.YAML(err), "") }
-
-// syntaxError finds the first line by which the problem shows. The parser's own
-// number is often that of the block in which it is.
-func syntaxError(text []byte, err error) error {
-	at := lineError{problem: problemOf(err)}
-	lines := bytes.SplitAfter(text, []byte("\n"))
-	at.line = sort.Search(len(lines)+1, func(n int) bool {
-		err := yamlv3.Unmarshal(bytes.Join(lines[:n], nil), new(yamlv3.Node))
-		return err != nil && problemOf(err) == at.problem
-	})
-	if at.line > len(lines) {
-		at.line = 1
+// checkEncoding allows bytes that are not UTF-8 in comments alone. In a value, kubectl would store U+FFFD in their place.
+func checkEncoding(text []byte, root *yamlv3.Node) error {
+	if utf8.Valid(text) {
+		return nil
 	}
-
-	// For text that is meant as JSON, that parser knows the place better.
-	var bad *json.SyntaxError
-	if looksLikeJSON.Match(text) && errors.As(json.Unmarshal(text, new(json.RawMessage)), &bad) {
-		at = lineError{1 + bytes.Count(text[:bad.Offset], []byte("\n")), bad.Error()}
+	var find func(*yamlv3.Node) int
+	find = func(node *yamlv3.Node) (line int) {
+		if strings.ContainsRune(node.Value, utf8.RuneError) {
+			return node.Line
+		}
+		for i := 0; line == 0 && i < len(node.Content); i++ {
+			line = find(node.Content[i])
+		}
+		return line
 	}
-	return at
+	from, number := find(root), 0
+	for line := range bytes.Lines(text) {
+		if number++; from > 0 && number >= from && !utf8.Valid(line) {
+			return lineError{number, "this text is not UTF-8; save the file as UTF-8"}
+		}
+	}
+	return nil
 }
-
-var looksLikeJSON = regexp.MustCompile(`^\s*\{\s*"`)

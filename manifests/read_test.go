@@ -33,14 +33,15 @@ const (
 )
 
 var savedForms = map[string]string{
-	"CRLF and BOM":     "\ufeff" + strings.ReplaceAll(one+"---\n"+two, "\n", "\r\n"),
-	"empty documents":  "# head\n---\n---\n" + one + "--- # next\n\n" + two + "---\n# tail\n---\nnull\n---",
-	"YAML's markers":   "%YAML 1.1\n---\n" + one + "...\n--- " + twoJSON,
-	"a stream of JSON": oneJSON + "\n" + twoJSON + "\n",
-	"a List":           `{"apiVersion": "v1", "kind": "List", "items": [` + oneJSON + `, {"kind": "ConfigMapList", "apiVersion": "v1", "items": [{"metadata": {"name": "two"}}]}]}`,
-	"from kubectl get": one + "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: two, uid: x, resourceVersion: '1', creationTimestamp: null, managedFields: [{}]}\n",
-	"a merge key":      one + "---\n<<: {apiVersion: v1, kind: Secret}\nkind: ConfigMap\nmetadata: {name: two}\n",
-	"repeated":         one + "---\n" + two + "---\n" + one,
+	"CRLF and BOM":      "\ufeff" + strings.ReplaceAll(one+"---\n"+two, "\n", "\r\n"),
+	"empty documents":   "# head\n---\n---\n" + one + "--- # next\n\n" + two + "---\n# tail\n---\nnull\n---",
+	"YAML's markers":    "%YAML 1.1\n---\n" + one + "...\n--- " + twoJSON,
+	"a stream of JSON":  oneJSON + "\n" + twoJSON + "\n",
+	"a List":            `{"apiVersion": "v1", "kind": "List", "items": [` + oneJSON + `, {"kind": "ConfigMapList", "apiVersion": "v1", "items": [{"metadata": {"name": "two"}}]}]}`,
+	"from kubectl get":  one + "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: two, uid: x, resourceVersion: '1', creationTimestamp: null, managedFields: [{}]}\n",
+	"a merge key":       one + "---\n<<: {apiVersion: v1, kind: Secret}\nkind: ConfigMap\nmetadata: {name: two}\n",
+	"a Latin-1 comment": "# caf\xe9\n" + one + "---\n" + two,
+	"repeated":          one + "---\n" + two + "---\n" + one,
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -68,7 +69,7 @@ func TestABadDocumentIsNamedWithItsLine(t *testing.T) {
 		two + "---\njust text":               "document 2, line 5: this is not an object",
 		twoJSON + "\n{\n\"a\": 1\n\"b\": 2}": "document 2, line 4: invalid character",
 		two + "---\nkind: A\nspec:\n  a:\n    b: 1\n   c: 2\nz: 1":                     "document 2, line 9: did not find expected key",
-		two + "data:\n  k: caf\xe9\n":                                                  "line 5: ",
+		two + "data:\n  k: caf\xe9\n":                                                  "line 5: this text is not UTF-8",
 		two + "data:\n  k: *hunter2":                                                   "line 5: unknown anchor",
 		two + "data:\n  k: !hunter2":                                                   "line 5: a value starts with !",
 		"{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {pin: 1234}}": "stringData has a value that is not text",
@@ -93,7 +94,9 @@ func FuzzRead(f *testing.F) {
 	for _, text := range savedForms {
 		f.Add(text)
 	}
-	f.Add(addon)
+	for _, text := range append(awkward, addon, two+"data: {a: &a b, c: *a}") {
+		f.Add(text)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		all, err := manifests.Read("fuzz", strings.NewReader(text))
 		if err != nil {
@@ -103,7 +106,11 @@ func FuzzRead(f *testing.F) {
 		resolved, err := manifests.Resolve(t.Context(), nil, all, manifests.Options{Namespace: "ns"})
 		var out strings.Builder
 		if err == nil && manifests.Write(&out, resolved) == nil {
-			tu.Equal(t, len(read(t, out.String())), len(resolved))
+			again := read(t, out.String())
+			tu.Equal(t, len(again), len(resolved))
+			for i := range again {
+				tu.Equal(t, asJSON(t, again[i]), asJSON(t, resolved[i]))
+			}
 		}
 	})
 }

@@ -15,12 +15,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // Resolve returns copies of the manifests, each in its namespace and with its
-// Ref, in the order in which they are applied. Its error has every problem.
+// Ref, in the order in which they are applied. Its error has the first 20 problems.
 //
 // It asks the server which kinds are namespaced. With a nil client it knows
 // Kubernetes's own kinds and those whose CRDs are among the manifests, and takes
@@ -39,29 +40,38 @@ func noServer(gvk schema.GroupVersionKind) (scope, error) { return offlineScope(
 
 func leaveOut(Manifest, Options) (scope, error) { return scope{}, nil }
 
+func asWritten(m Manifest, _ Options) (scope, error) {
+	return scope{known: true, namespaced: m.Object.GetNamespace() != ""}, nil
+}
+
 func unknownOffline(m Manifest, _ Options) (scope, error) {
 	if m.Object.GetNamespace() == "" {
-		return scope{}, fmt.Errorf("cannot tell without a server whether the kind %q is namespaced; check its spelling, pass --kubeconfig, or add its CRD", m.Object.GetKind())
+		return scope{}, fmt.Errorf("%w whether the kind %q is namespaced; check its spelling, or add its CRD", ErrUnknownScope, m.Object.GetKind())
 	}
 	return scope{known: true, namespaced: true}, nil
 }
 
 func unknownToServer(m Manifest, opts Options) (scope, error) {
 	gvk := m.Object.GroupVersionKind()
-	ref := workflow.Ref{Group: gvk.Group, Resource: guessResource(gvk), Kind: gvk.Kind, Namespace: cmp.Or(m.Object.GetNamespace(), opts.Namespace), Name: m.Object.GetName()}
+	ref := workflow.Ref{Group: gvk.Group, Resource: apply.GuessResource(gvk), Kind: gvk.Kind, Namespace: cmp.Or(m.Object.GetNamespace(), opts.Namespace), Name: m.Object.GetName()}
 	return scope{}, &workflow.Error{Verb: "patch", Ref: ref, Err: fmt.Errorf(
 		"unknown kind: the server has no %s in %s; check the spelling, or install its CRD first", gvk.Kind, gvk.GroupVersion())}
 }
 
 func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersionKind) (scope, error), unknown onUnknown) ([]Manifest, error) {
-	manifests, err := collect(copyAll(manifests), func(m Manifest) ([]Manifest, error) { return []Manifest{m}, m.check() })
-	if err := errors.Join(opts.check(), err); err != nil {
+	var (
+		placed []Manifest
+		found  problems
+		err    error
+	)
+	found.add(opts.check())
+	for _, m := range manifests {
+		found.add(m.check())
+	}
+	if err := found.err(); err != nil {
 		return nil, err
 	}
-	var (
-		placed   []Manifest
-		problems []error
-	)
+	manifests = copyAll(manifests)
 	defined, seen := crdScopes(manifests), map[workflow.Ref]Manifest{}
 	for _, m := range manifests {
 		gvk := m.Object.GroupVersionKind()
@@ -81,15 +91,15 @@ func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersion
 		}
 		switch first, repeated := seen[m.Ref]; {
 		case err != nil:
-			problems = append(problems, fmt.Errorf("%s: %w", m.Source, err))
+			found.add(fmt.Errorf("%s: %w", m.Source, err))
 		case !repeated:
 			seen[m.Ref], placed = m, append(placed, m)
 		case !equality.Semantic.DeepEqual(first.Object, m.Object):
-			problems = append(problems, fmt.Errorf("%s: %s is also in %s, with different content", m.Source, m.Ref, first.Source))
+			found.add(fmt.Errorf("%s: %s is also in %s, with different content", m.Source, m.Ref, first.Source))
 		}
 	}
-	if len(problems) > 0 {
-		return nil, errors.Join(problems...)
+	if err := found.err(); err != nil {
+		return nil, err
 	}
 	slices.SortStableFunc(placed, func(a, b Manifest) int { return int(stageOf(a) - stageOf(b)) })
 	return placed, nil
@@ -114,7 +124,7 @@ func (m *Manifest) place(s scope, opts Options) error {
 	obj, namespace := m.Object, ""
 	if s.namespaced {
 		if namespace = opts.choose(obj.GetNamespace()); namespace == "" {
-			return fmt.Errorf("%s %q has no namespace; give it one, or give an install namespace with -n", obj.GetKind(), obj.GetName())
+			return fmt.Errorf("%s %q has %w; give it one, or give an install namespace", obj.GetKind(), obj.GetName(), ErrNoNamespace)
 		}
 	}
 	obj.SetNamespace(namespace)
@@ -126,6 +136,10 @@ func (m *Manifest) place(s scope, opts Options) error {
 	// In a custom kind, status can be ordinary data.
 	if offlineScope(obj.GroupVersionKind()).known {
 		delete(obj.Object, "status")
+	}
+	// The rules of an aggregated role are its controller's, and applying "rules: []" would empty them.
+	if m.Ref.Group == rbacv1.GroupName && obj.Object["aggregationRule"] != nil {
+		delete(obj.Object, "rules")
 	}
 	if problems := rest.IsValidPathSegmentName(m.Ref.Name); len(problems) > 0 {
 		return fmt.Errorf("metadata.name %q: %s", m.Ref.Name, problems[0])
@@ -147,7 +161,7 @@ func (m *Manifest) placeSubjects(opts Options) error {
 		// In a RoleBinding, a subject with no namespace has the binding's.
 		own, _ := subject["namespace"].(string)
 		if subject["namespace"] = opts.choose(cmp.Or(own, m.Ref.Namespace)); subject["namespace"] == "" {
-			return fmt.Errorf("%s names the ServiceAccount %q with no namespace; give it one, or give an install namespace with -n", m.Ref, subject["name"])
+			return fmt.Errorf("%s names the ServiceAccount %q with %w; give it one, or give an install namespace", m.Ref, subject["name"], ErrNoNamespace)
 		}
 	}
 	return nil

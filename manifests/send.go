@@ -3,80 +3,48 @@ package manifests
 import (
 	"context"
 	"encoding/base64"
-	"errors"
-	"maps"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// plan works out what applying m would do, and gives its object the labels that it should have.
-func (s execution) plan(ctx context.Context, m Manifest) (workflow.Entry, error) {
-	entry := workflow.Entry{Ref: m.Ref, Action: workflow.Created}
-	live, err := s.get(ctx, m)
-	if err != nil {
-		return entry, err
+// write carries out a plan.
+func (s execution) write(ctx context.Context, m Manifest, p planned) error {
+	if p.Changed() && !s.DryRun {
+		if p.fromKubectl {
+			if err := s.takeOverFromKubectl(ctx, m); err != nil {
+				return err
+			}
+		}
+		stored, err := s.send(ctx, m)
+		if err != nil {
+			return err
+		}
+		if p.Action == workflow.Created {
+			run, source := s.engine()
+			apply.JournalOf(ctx).Created(run, source, m.Ref.Resource, stored)
+		}
 	}
-	if live != nil && live.GetDeletionTimestamp() != nil {
-		return entry, &workflow.Error{Verb: "patch", Ref: m.Ref, Err: errors.New("it is being deleted; run again once it is gone")}
-	}
-	// YAML that was exported from a server can have our label, and must not adopt another's object.
-	labels := m.textMap("metadata", "labels")
-	delete(labels, workflow.ManagedLabel)
-	if live == nil || managed(live) {
-		own := labels
-		labels = maps.Clone(s.Labels)
-		maps.Copy(labels, own)
-	}
-	m.Object.SetLabels(labels)
-
-	// Only the server knows what an apply would change, after defaults and merging.
-	next, err := s.send(ctx, m, metav1.DryRunAll)
-	if live == nil && !isMalformed(err) {
-		// Any other refusal may be for want of a namespace, a role or an account that comes before it.
-		return entry, ctx.Err()
-	}
-	if err != nil {
-		return entry, err
-	}
-	_, setsStatus := m.Object.Object["status"]
-	switch entry.Action, entry.Diff = workflow.Updated, diff(live, next, setsStatus); {
-	case len(entry.Diff) == 0:
-		entry.Action = workflow.Unchanged
-	case takenOver(m, live):
-		entry.Action, entry.Note = workflow.Kept, takenOverNote
-	}
-	return entry, nil
+	s.Record(p.Entry)
+	return nil
 }
 
-// isMalformed reports whether the server refused an object for what it is. A
-// field that is not in the schema gets a 500.
-func isMalformed(err error) bool {
-	return apierrors.IsInvalid(err) && !strings.Contains(err.Error(), "denied") || err != nil && strings.Contains(err.Error(), "failed to create typed patch object")
+func (s execution) send(ctx context.Context, m Manifest, dryRun ...string) (*unstructured.Unstructured, error) {
+	return s.request(ctx, m, func(ctx context.Context, obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		return s.resource(m).Apply(ctx, m.Ref.Name, obj, metav1.ApplyOptions{FieldManager: s.manager, Force: true, DryRun: dryRun})
+	})
 }
 
-// write carries out a planned entry, and plans a zero one first.
-func (s execution) write(ctx context.Context, m Manifest, entry workflow.Entry) (err error) {
-	if entry.Action == "" {
-		entry, err = s.plan(ctx, m)
-	}
-	if err == nil && entry.Changed() && !s.DryRun {
-		_, err = s.send(ctx, m)
-	}
-	if err == nil {
-		s.Record(entry)
-	}
-	return err
-}
-
-func (s execution) send(ctx context.Context, m Manifest, dryRun ...string) (result *unstructured.Unstructured, err error) {
+// request makes a request with m's object, and keeps a Secret's values out of its error.
+func (s execution) request(ctx context.Context, m Manifest, do func(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error)) (result *unstructured.Unstructured, err error) {
 	obj, secrets := m.Object, [][]byte(nil)
 	if m.isSecret() {
 		if obj, secrets, err = withPlainData(m); err != nil {
@@ -84,7 +52,7 @@ func (s execution) send(ctx context.Context, m Manifest, dryRun ...string) (resu
 		}
 	}
 	err = workflow.Do(ctx, "patch", m.Ref, func() (err error) {
-		result, err = s.resource(m).Apply(ctx, m.Ref.Name, obj, metav1.ApplyOptions{FieldManager: s.manager, Force: true, DryRun: dryRun})
+		result, err = request.SendOnce(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) { return do(ctx, obj) })
 		return redact.Error(err, slices.Values(secrets))
 	})
 	return result, err

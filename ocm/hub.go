@@ -16,7 +16,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/restjson"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -33,18 +33,28 @@ const (
 	appLabel, appName = "app", "cluster-manager"
 )
 
-// Config describes a hub. Only Info is required.
+// The names of this package's own tasks. [Tasks] also has rbac.GrantTask, clusterinfo.PublishTask and a standing token's.
+const (
+	RoleTask            = "bootstrap-role"
+	BindingTask         = "bootstrap-binding"
+	CheckHubTask        = "check-hub"
+	WorkAgentRightsTask = "work-agent-rights"
+)
+
+// Config describes a hub. Only Info or ClusterInfo is required.
 type Config struct {
 	Info clusterinfo.Info
 	// KeepEndpoint makes Info.Server a default, which leaves an endpoint that is already published.
 	KeepEndpoint bool
+	// ClusterInfo takes the place of those two, as in bootstrap.Config.
+	ClusterInfo *clusterinfo.Options
 	// TTL is the life of the token, which is replaced at half of it. It defaults to tokens.DefaultTTL.
 	TTL time.Duration
 	// Labels go on every object that the tasks create.
 	Labels map[string]string
 }
 
-// Tasks returns the hub's recipe: the bootstrap RBAC, cluster-info, and a
+// Tasks returns the hub's recipe, which does nothing until it is run: the bootstrap RBAC, cluster-info, and a
 // standing token that `clusteradm get token --use-bootstrap-token` finds. What
 // `clusteradm init` has set up is left unwritten. OCM itself is not installed.
 func Tasks(cfg Config) []workflow.Task {
@@ -71,8 +81,8 @@ func rights() []workflow.Task {
 	clusterInfo := workflow.Permission{Verb: "get", Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
 
 	return []workflow.Task{
-		workflow.ObjectWithRule("bootstrap-role", role, shareWithClusteradm),
-		workflow.Objects("bootstrap-binding", &rbacv1.ClusterRoleBinding{
+		workflow.ObjectWithRule(RoleTask, role, shareWithClusteradm),
+		workflow.Objects(BindingTask, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: bootstrapRole + ":managedcluster"},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: bootstrapRole}, Subjects: []rbacv1.Subject{tokenHolders},
 		}),
@@ -98,39 +108,36 @@ func shareWithClusteradm(live, next *rbacv1.ClusterRole) ([]string, error) {
 // immutable and fills from the admin's kubeconfig. Joining needs only its CA.
 func (c Config) publish() workflow.Task {
 	task := clusterinfo.Publish(c.Info)
-	if c.KeepEndpoint {
+	if c.ClusterInfo != nil {
+		task = clusterinfo.PublishWith(*c.ClusterInfo)
+	} else if c.KeepEndpoint {
 		task = clusterinfo.PublishDefault(c.Info)
 	}
 	declared := []workflow.Task{task}
-	needs, err := workflow.Permissions(declared)
-	if err != nil {
-		return task
-	}
-	return workflow.Func(task.Name(), func(ctx context.Context, step *workflow.Step) error {
+	return workflow.Computed(task.Name(), func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
 		live, err := clusterinfo.Get(ctx, step.Client)
 		if apierrors.IsNotFound(err) || err == nil && live.Labels[workflow.ManagedLabel] == "true" {
-			_, err = step.Run(ctx, declared)
-			return err
+			return declared, nil
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		entry := workflow.Entry{Ref: workflow.Ref{Resource: "configmaps", Kind: "ConfigMap", Namespace: live.Namespace, Name: live.Name}, Action: workflow.Unchanged}
-		if drift, err := workflow.Run(ctx, step.Client, declared, workflow.DryRun()); err != nil || drift.Changed() {
+		if drift, err := step.Preview(ctx, declared); err != nil || slices.ContainsFunc(drift.Entries, func(e workflow.Entry) bool { return e.Ref == entry.Ref && e.Changed() }) {
 			entry.Action, entry.Note = workflow.Kept, "another installer made it, with other content"
 			step.Warnf("cluster-info is another installer's and differs; members trust the CA in it, so to replace it, delete it and run this again")
 		}
 		step.Record(entry)
-		return nil
-	}).WithRender(task.Objects).WithPermissions(needs...).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
+		return nil, nil
+	}, task).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
 		_, err := step.Remove(ctx, declared)
 		return err
 	})
 }
 
 func checkHub() workflow.Task {
-	return workflow.Func("check-hub", func(ctx context.Context, step *workflow.Step) error {
-		served, err := restjson.Resources(ctx, step.Client, schema.GroupVersion{Group: clusterGroup, Version: "v1"})
+	return workflow.Func(CheckHubTask, func(ctx context.Context, step *workflow.Step) error {
+		served, err := clusters.Resources(ctx, step.Client, schema.GroupVersion{Group: clusterGroup, Version: "v1"})
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,11 @@ func JoinCommand(ctx context.Context, client kubernetes.Interface, cfg Config, o
 		return "", err
 	}
 	server := cfg.Info.Server
-	if cfg.KeepEndpoint {
+	named := !cfg.KeepEndpoint
+	if opts := cfg.ClusterInfo; opts != nil {
+		server, named = cmp.Or(opts.Chosen.Server, opts.Default.Server), opts.Chosen.Server != ""
+	}
+	if !named {
 		live, err := clusterinfo.Get(ctx, client)
 		if err != nil {
 			return "", err

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/manifests"
@@ -33,7 +34,7 @@ func TestTheTokenMakesEveryRequestOfAJoiningAgent(t *testing.T) {
 	tu.Contains(t, tu.Must(workflow.Run(ctx, hub.Client, ocm.Tasks(cfg)))(t).String(), "no ManagedCluster API")
 	hub.InstallCRD(t, managedClusters, "ManagedCluster", "Cluster")
 	again := tu.Must(workflow.Run(ctx, hub.Client, ocm.Tasks(cfg)))(t)
-	tu.Equal(t, again.Changed() || len(again.Warnings) > 0, false)
+	tu.Omits(t, again.String(), "created", "updated", "warning")
 
 	line := tu.Must(ocm.JoinCommand(ctx, hub.Client, cfg, ocm.JoinOptions{ClusterName: "spoke", Wait: time.Minute}))(t)
 	token := tu.Flag(line, "--hub-token")
@@ -41,7 +42,8 @@ func TestTheTokenMakesEveryRequestOfAJoiningAgent(t *testing.T) {
 	labelled := tu.Must(hub.Client.CoreV1().Secrets("kube-system").List(ctx, metav1.ListOptions{LabelSelector: "app=cluster-manager"}))(t).Items
 	tu.Equal(t, len(labelled), 1)
 	stored := tokens.FromSecret(&labelled[0])
-	tu.Equal(t, stored.Token.Reveal() == token && stored.Expires != nil, true)
+	tu.Equal(t, stored.Token.Reveal(), token)
+	tu.Equal(t, stored.Expired(time.Now().Add(tokens.DefaultTTL)), true)
 
 	agent, clusters := tu.Client(t, hub.WithToken(token)), tu.Must(dynamic.NewForConfig(hub.WithToken(token)))(t).Resource(managedClusters)
 	csrs, cached := agent.CertificatesV1().CertificateSigningRequests(), metav1.ListOptions{ResourceVersion: "0"}
@@ -124,4 +126,15 @@ func TestTheWorkAgentGetsExactlyTheRightsThatManifestsNeed(t *testing.T) {
 	tu.Equal(t, strings.Count(tu.Must(workflow.Remove(ctx, agent, work))(t).String(), "deleted"), 3)
 	_, list := dynamicAgent.Resource(tu.Works).Namespace("default").List(ctx, metav1.ListOptions{})
 	tu.Equal(t, apierrors.IsForbidden(list) && apierrors.IsForbidden(agent.RbacV1().ClusterRoles().Delete(ctx, "work", metav1.DeleteOptions{})), true)
+}
+
+func TestAChosenAddressOutlastsAPlainRun(t *testing.T) {
+	hub, ctx := bootstraptest.New(bootstraptest.NotKarmada), t.Context()
+	chosen := clusterinfo.Info{Server: "https://hub.example", CA: tu.NewCA(t).Cert}
+	tu.Must(workflow.Run(ctx, hub, ocm.Tasks(ocm.Config{ClusterInfo: &clusterinfo.Options{Chosen: chosen}})))(t)
+
+	plain := ocm.Config{ClusterInfo: &clusterinfo.Options{Default: hub.Info}}
+	tu.Equal(t, tu.Must(workflow.Run(ctx, hub, ocm.Tasks(plain)))(t).Changed(), false)
+	tu.Contains(t, tu.Must(ocm.JoinCommand(ctx, hub, plain, ocm.JoinOptions{}))(t), "--hub-apiserver https://hub.example ")
+	tu.Contains(t, tu.Must(workflow.Remove(ctx, hub, ocm.Tasks(plain)))(t).String(), "cluster-info deleted", "karmada-bootstrap-generator deleted")
 }

@@ -16,41 +16,33 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// WorkAgentRights returns the task "work-agent-rights", to run on a managed
-// cluster. It declares a ClusterRole of this name, which OCM aggregates into the
+// WorkAgentRights returns a task for a managed cluster. Once run, it keeps
+// a ClusterRole of this name, which OCM aggregates into the
 // work agent's, with what applying and removing the manifests takes: create on
 // their resources, and get, update, patch and delete on their names. Roles add
 // escalate, and bindings add bind.
 //
 // Aggregation is cluster-wide, so the rights hold in every namespace.
 func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
-	const taskName = "work-agent-rights"
 	// The namespace makes no difference to the role, but every object must have one.
 	opts := manifests.Options{Namespace: metav1.NamespaceDefault}
 	if _, err := workflow.Permissions([]workflow.Task{manifests.Task("manifests", nil, objects, opts)}); err != nil {
-		return workflow.Invalid(taskName, err)
+		return workflow.Invalid(WorkAgentRightsTask, err)
 	}
 	declare := func(ctx context.Context, client kubernetes.Interface) (workflow.Task, error) {
 		resolved, err := manifests.Resolve(ctx, client, objects, opts)
 		if i := slices.IndexFunc(resolved, func(m manifests.Manifest) bool { return m.Ref.Resource == "" }); i >= 0 {
 			err = fmt.Errorf("%s: only a server or its CRD can say what the resource of a %s is", resolved[i].Source, resolved[i].Ref.Kind)
 		}
-		return workflow.Objects(taskName, workRole(name, resolved)), err
+		return workflow.Objects(WorkAgentRightsTask, workRole(name, resolved)), err
 	}
 	// Its removal and its permissions depend on the name alone.
-	byName := []workflow.Task{workflow.Objects(taskName, workRole(name, nil))}
-	needs, err := workflow.Permissions(byName)
-	if err != nil {
-		return byName[0]
-	}
-	return workflow.Func(taskName, func(ctx context.Context, step *workflow.Step) error {
+	byName := workflow.Objects(WorkAgentRightsTask, workRole(name, nil))
+	return workflow.Computed(WorkAgentRightsTask, func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
 		task, err := declare(ctx, step.Client)
-		if err == nil {
-			_, err = step.Run(ctx, []workflow.Task{task})
-		}
-		return err
-	}).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, byName)
+		return []workflow.Task{task}, err
+	}, byName).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
+		_, err := step.Remove(ctx, []workflow.Task{byName})
 		return err
 	}).WithRender(func() ([]workflow.Object, error) {
 		task, err := declare(context.Background(), nil)
@@ -58,7 +50,7 @@ func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
 			return nil, err
 		}
 		return task.Objects()
-	}).WithPermissions(needs...)
+	})
 }
 
 func workRole(name string, resolved []manifests.Manifest) *rbacv1.ClusterRole {

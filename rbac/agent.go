@@ -5,26 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // DefaultClusterNamespace is where Karmada keeps its members' credentials.
-const DefaultClusterNamespace = "karmada-cluster"
-
-const (
-	executionPrefix    = "karmada-es-"
-	impersonatorSuffix = "-impersonator"
-	systemLabel        = "karmada.io/system"
-)
+const DefaultClusterNamespace = karmada.ClusterNamespace
 
 // AgentOptions are the choices in an agent's rights. The zero value gives the
 // rights that `karmadactl register` does.
@@ -34,26 +24,40 @@ type AgentOptions struct {
 	// UpdateCluster lets each agent update its own Cluster, which it must when it
 	// restarts with another region, zone or provider.
 	UpdateCluster bool
+	// Rules, if set, are given beside the standard ones.
+	Rules *AgentRules
 }
 
-// Agents returns the task "agents", which gives each cluster's agent its
-// namespaces, roles and bindings, and brings stale ones up to date. Pass a fleet
-// in one call: it is then read with a few lists.
+// Agents returns a task that, once run, gives each cluster's agent its namespaces,
+// roles and bindings, and brings stale ones up to date. Pass a fleet in one call:
+// it is then read with a few lists. It uses the cluster namespace and the rules of
+// opts, and bootstrap.Agents the recorded ones.
+//
+// An agent that may write events in events.k8s.io keeps that right. To run as the
+// generator, in either mode, add [workflow.Task.CreateOnly].
 func Agents(opts AgentOptions, clusters ...string) workflow.Task {
-	const name = "agents"
 	clusters, err := opts.check(clusters, ValidateClusterName)
-	if err != nil {
-		return workflow.Invalid(name, err)
+	if err = errors.Join(err, checkSafeNamespace(opts.namespace())); err != nil {
+		return workflow.Invalid(AgentsTask, err)
 	}
 	var objs []workflow.Object
 	if len(clusters) > 0 {
-		objs = append(objs, systemNamespace(opts.namespace()))
+		objs = opts.sharedNamespaces()
 	}
 	for _, cluster := range clusters {
-		objs = append(objs, systemNamespace(executionPrefix+cluster))
+		objs = append(objs, systemNamespace(karmada.ExecutionPrefix+cluster))
 		objs = append(objs, opts.rights(cluster)...)
 	}
-	return workflow.Objects(name, objs...)
+	return workflow.Objects(AgentsTask, objs...).BeforeUpdate(keepAccepted)
+}
+
+// AgentObjects returns the three roles of a cluster's agent, each followed by its
+// binding, with their apiVersion and kind. They are what [RemoveAgents] deletes.
+func AgentObjects(opts AgentOptions, cluster string) ([]workflow.Object, error) {
+	if _, err := opts.check([]string{cluster}, checkClusterSyntax); err != nil {
+		return nil, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
+	}
+	return workflow.Objects(AgentsTask, opts.rights(cluster)...).CreateOnly().Objects()
 }
 
 // agentRole is one row of the table from which both an agent's roles and the
@@ -73,11 +77,11 @@ func (o AgentOptions) roles(cluster string) []agentRole {
 	if o.UpdateCluster {
 		ownCluster = append(ownCluster, "update")
 	}
-	interpreters := rule("config.karmada.io", "resourceinterpreterwebhookconfigurations", "get", "list", "watch")
+	interpreters := rule(karmada.ConfigGroup, "resourceinterpreterwebhookconfigurations", "get", "list", "watch")
 	interpreters.Resources = append(interpreters.Resources, "resourceinterpretercustomizations")
 	name := prefix + cluster + ":agent"
 
-	return []agentRole{
+	roles := []agentRole{
 		{"", name, []rbacv1.PolicyRule{
 			only(rule(karmada.ClusterGroup, "clusters", ownCluster...), cluster),
 			rule(karmada.ClusterGroup, "clusters", "create", "list", "watch"),
@@ -90,18 +94,26 @@ func (o AgentOptions) roles(cluster string) []agentRole {
 			rule("", "events", "patch", "create", "update"),
 		}},
 		{o.namespace(), name + "-secret", []rbacv1.PolicyRule{
-			only(rule("", "secrets", "get", "patch"), cluster, cluster+impersonatorSuffix),
+			only(rule("", "secrets", "get", "patch"), cluster, cluster+karmada.ImpersonatorSuffix),
 			rule("", "secrets", "create"),
 		}},
-		{executionPrefix + cluster, name + "-work", []rbacv1.PolicyRule{
-			rule("work.karmada.io", "works", "get", "create", "list", "watch", "update", "delete"),
-			rule("work.karmada.io", "works/status", "patch", "update"),
+		{karmada.ExecutionPrefix + cluster, name + "-work", []rbacv1.PolicyRule{
+			rule(karmada.WorkGroup, "works", "get", "create", "list", "watch", "update", "delete"),
+			rule(karmada.WorkGroup, "works/status", "patch", "update"),
 		}},
 	}
+	for i, added := range o.Rules.of(cluster) {
+		roles[i].rules = append(roles[i].rules, added...)
+	}
+	return roles
 }
 
-// secretRole is the row of roles that lives in the cluster namespace.
-const secretRole = 1
+// The rows of roles.
+const (
+	clusterWideRole = iota
+	secretRole
+	workRole
+)
 
 // rights returns the six RBAC objects of one agent.
 func (o AgentOptions) rights(cluster string) []workflow.Object {
@@ -116,7 +128,7 @@ func (o AgentOptions) namespace() string { return cmp.Or(o.ClusterNamespace, Def
 
 // check returns the names without repeats, or every problem.
 func (o AgentOptions) check(clusters []string, checkName func(string) error) ([]string, error) {
-	problems := []error{checkNamespace(o.namespace())}
+	problems := []error{checkNamespace(o.namespace()), o.Rules.check()}
 	seen := make(map[string]bool, len(clusters))
 	clusters = slices.DeleteFunc(slices.Clone(clusters), func(cluster string) bool {
 		repeat := seen[cluster]
@@ -126,16 +138,4 @@ func (o AgentOptions) check(clusters []string, checkName func(string) error) ([]
 		return repeat
 	})
 	return clusters, errors.Join(problems...)
-}
-
-func checkNamespace(namespace string) error {
-	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
-		return fmt.Errorf("cluster namespace %q: %s", namespace, strings.Join(problems, "; "))
-	}
-	return nil
-}
-
-// The label stops Karmada from copying the namespace to every member.
-func systemNamespace(name string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{systemLabel: "true"}}}
 }

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -25,7 +27,7 @@ const (
 	ClusterUnknown Presence = "unknown" // the Cluster API could not be read
 )
 
-// AgentStatus compares one agent's rights with the standard ones.
+// AgentStatus compares one agent's rights with the standard ones, which include the recorded [AgentRules].
 type AgentStatus struct {
 	Name string `json:"name"`
 	// ClusterNamespace is where its Secret role is, and empty if it has none.
@@ -36,7 +38,7 @@ type AgentStatus struct {
 	// Lacks has a line for each standard right that is not granted.
 	Lacks []string `json:"lacks,omitempty"`
 	// Excess has a line for each thing that the agent's six objects grant beyond
-	// them. UpdateCluster counts as standard.
+	// them. UpdateCluster, and writing events in events.k8s.io, count as standard.
 	Excess []string `json:"excess,omitempty"`
 }
 
@@ -47,7 +49,17 @@ func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus
 	if err != nil {
 		return nil, err
 	}
-	clusters, clustersErr := karmada.Clusters(ctx, client)
+	record, err := choices.Read(ctx, client)
+	if apierrors.IsForbidden(err) {
+		klog.FromContext(ctx).V(2).Info("Cannot tell whether agent rules are recorded", "err", err)
+	} else if err != nil {
+		return nil, err
+	}
+	added, err := recordedRules(record.Of(choices.Generator))
+	if err != nil {
+		return nil, err
+	}
+	registered, clustersErr := clusters.List(ctx, client)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -56,15 +68,15 @@ func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus
 	}
 
 	namespaces := inv.agents()
-	for name, cluster := range clusters {
+	for name, cluster := range registered {
 		if _, known := namespaces[name]; !known && cluster.Spec.SyncMode == "Pull" {
 			namespaces[name] = nil
 		}
 	}
 	statuses := make([]AgentStatus, 0, len(namespaces))
 	for _, name := range slices.Sorted(maps.Keys(namespaces)) {
-		status := inv.compare(name, namespaces[name])
-		if _, present := clusters[name]; present {
+		status := inv.compare(name, namespaces[name], added)
+		if _, present := registered[name]; present {
 			status.Cluster = ClusterPresent
 		} else if clustersErr != nil {
 			status.Cluster = ClusterUnknown
@@ -94,8 +106,8 @@ func (inv inventory) agents() map[string][]string {
 	return namespaces
 }
 
-func (inv inventory) compare(cluster string, namespaces []string) AgentStatus {
-	var opts AgentOptions
+func (inv inventory) compare(cluster string, namespaces []string, added *AgentRules) AgentStatus {
+	opts := AgentOptions{Rules: added}
 	if len(namespaces) > 0 && !slices.Contains(namespaces, DefaultClusterNamespace) {
 		opts.ClusterNamespace = namespaces[0]
 	}
@@ -125,7 +137,11 @@ func (inv inventory) compare(cluster string, namespaces []string) AgentStatus {
 			optional := rules.Without(rules.Expand(widest.roles[ref]), rules.Expand(want))
 			status.UpdateCluster = status.UpdateCluster || len(optional) > 0 && len(rules.Without(optional, granted)) == 0
 			say(&status.Lacks, ref, rules.Describe(rules.Uncovered(rules.Expand(want), granted))...)
-			say(&status.Excess, ref, rules.Describe(rules.Uncovered(granted, rules.Expand(widest.roles[ref])))...)
+			excess := rules.Uncovered(granted, rules.Expand(widest.roles[ref]))
+			if ref.Namespace == "" {
+				excess = rules.Uncovered(excess, rules.Expand(acceptedRules()))
+			}
+			say(&status.Excess, ref, rules.Describe(excess)...)
 		}
 	}
 	for ref, want := range standard.bindings {

@@ -8,7 +8,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -62,12 +61,11 @@ func removalPermissions() []workflow.Permission {
 // member chose that when it registered, and the admin may not know it.
 func strayRights(ctx context.Context, step *workflow.Step, opts AgentOptions, clusters []string) (map[string][]workflow.Object, error) {
 	inv := newInventory()
-	err := collect(ctx, inv, "RoleBinding", func(ctx context.Context, list metav1.ListOptions) (*rbacv1.RoleBindingList, error) {
-		if len(clusters) == 1 {
-			list.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, opts.roles(clusters[0])[secretRole].name).String()
-		}
-		return step.Client.RbacV1().RoleBindings(metav1.NamespaceAll).List(ctx, list)
-	})
+	list := step.Client.RbacV1().RoleBindings(metav1.NamespaceAll).List
+	if len(clusters) == 1 {
+		list = roleBindingsNamed(step.Client, opts.roles(clusters[0])[secretRole].name)
+	}
+	err := collect(ctx, inv, "RoleBinding", list)
 	if apierrors.IsForbidden(err) {
 		step.Warnf("looked for the agents' Secret roles in %s only, since RoleBindings may not be listed", opts.namespace())
 		return nil, nil

@@ -25,8 +25,14 @@ func AuditGenerator(ctx context.Context, client kubernetes.Interface, opts Gener
 	var problems []string
 	if opts.Mode == Confined {
 		var err error
-		if problems, err = auditConfinement(ctx, client, opts); err != nil {
+		if problems, err = auditConfinement(ctx, client, opts, opts.policies()); err != nil {
 			return nil, err
+		}
+		// The policy of the first stored format is narrower, and so does as well.
+		if len(problems) > 0 {
+			if left, err := auditConfinement(ctx, client, opts, []policy{opts.confinement(opts.exact()), guard()}); err == nil && len(left) == 0 {
+				problems = nil
+			}
 		}
 	}
 	inv, err := readInventory(ctx, client)
@@ -36,9 +42,9 @@ func AuditGenerator(ctx context.Context, client kubernetes.Interface, opts Gener
 	return append(problems, inv.beyond(opts.Mode)...), nil
 }
 
-func auditConfinement(ctx context.Context, client kubernetes.Interface, opts GeneratorOptions) ([]string, error) {
-	policies := opts.policies()
-	drift, err := workflow.Run(ctx, client, tasksOf(append(policyObjects(policies), generatorRights(Confined)...)...), workflow.DryRun())
+func auditConfinement(ctx context.Context, client kubernetes.Interface, opts GeneratorOptions, policies []policy) ([]string, error) {
+	declared := workflow.Objects(GeneratorTask, append(policyObjects(policies), generatorRights(Confined)...)...)
+	drift, err := workflow.Run(ctx, client, []workflow.Task{declared}, workflow.DryRun())
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +61,7 @@ func auditConfinement(ctx context.Context, client kubernetes.Interface, opts Gen
 	}
 	answering, err := inForce(ctx, client, policies)
 	for _, p := range policies {
-		if !slices.ContainsFunc(answering, func(other policy) bool { return other.name == p.name }) {
+		if !slices.Contains(answering, p.name) {
 			problems = append(problems, "the policy "+p.name+" is not in force")
 		}
 	}
@@ -71,8 +77,8 @@ func (inv inventory) beyond(mode Mode) []string {
 		rule("authorization.k8s.io", "selfsubjectrulesreviews", "create"),
 		rule("authentication.k8s.io", "selfsubjectreviews", "create")))
 	// These tasks take no input, so they cannot fail.
-	common, _ := declaredRights([]workflow.Task{AnonymousRead(), CertificateRotation()})
-	for _, right := range common {
+	common, _ := declaredBy([]workflow.Task{AnonymousRead(), CertificateRotation()})
+	for _, right := range common.granted() {
 		p := right.Permission
 		expected = append(expected, rules.Atom{Verb: p.Verb, Group: p.Group, Resource: p.Resource, Named: p.Name != "", Name: p.Name})
 	}

@@ -11,13 +11,13 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// Grant returns the task "grant", which gives the subject exactly these
+// Grant returns a task that, once run, gives the subject exactly these
 // permissions: through a ClusterRole, a Role for each namespace, and their
 // bindings, all with this name. With [workflow.Permissions] and
 // [workflow.Render] it prints the RBAC that an installer needs.
 func Grant(name string, to rbacv1.Subject, permissions []workflow.Permission) workflow.Task {
 	if to.Name == "" || to.Kind == "" {
-		return workflow.Invalid("grant", errors.New("subject: it needs a kind and a name"))
+		return workflow.Invalid(GrantTask, errors.New("subject: it needs a kind and a name"))
 	}
 	byNamespace := map[string][]rules.Atom{}
 	for _, p := range permissions {
@@ -28,5 +28,5 @@ func Grant(name string, to rbacv1.Subject, permissions []workflow.Permission) wo
 	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
 		objs = append(objs, grant(namespace, name, to, rules.Fold(byNamespace[namespace])...)...)
 	}
-	return workflow.Objects("grant", objs...)
+	return workflow.Objects(GrantTask, objs...)
 }

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -73,6 +73,6 @@ func readInventory(ctx context.Context, client kubernetes.Interface) (inventory,
 	return inv, g.Wait()
 }
 
-func collect[L pages.List](ctx context.Context, inv inventory, kind string, list func(context.Context, metav1.ListOptions) (L, error)) error {
-	return workflow.Do(ctx, "list", rbacRef(kind, "", ""), func() error { return pages.EachItem(ctx, list, inv.add) })
+func collect[L request.List](ctx context.Context, inv inventory, kind string, list func(context.Context, metav1.ListOptions) (L, error)) error {
+	return workflow.Do(ctx, "list", rbacRef(kind, "", ""), func() error { return request.EachItem(ctx, list, inv.add) })
 }

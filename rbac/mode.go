@@ -1,16 +1,13 @@
 package rbac
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 )
 
 // Mode is how much the generator may do. Any bootstrap token can obtain the
@@ -25,48 +22,60 @@ const (
 	Confined Mode = "confined"
 	// None gives it no rights. `karmadactl register` then fails; members use join.
 	None Mode = "none"
+	// Unused is for a Karmada whose `karmadactl register` needs no generator. The
+	// generator has no rights, as under None, but register commands are still given out.
+	Unused Mode = "unused"
 )
 
+// ErrModeUnknown means that the control plane's mode cannot be told, and a run must name one.
+var ErrModeUnknown = choices.ErrModeUnknown
+
+// width orders the modes by what they allow. It is -1 for no mode.
+func (m Mode) width() int { return slices.Index(choices.Modes, string(m)) }
+
+// empty reports whether the generator has no rights in this mode.
+func (m Mode) empty() bool { return m == None || m == Unused }
+
 func (m Mode) check() error {
-	if m != Wildcard && m != Confined && m != None {
-		return fmt.Errorf("generator mode %q: want wildcard, confined or none", m)
+	if m.width() < 0 {
+		return fmt.Errorf("generator mode %q: want wildcard, confined or none; or unused, for a Karmada that has dropped the generator", m)
 	}
 	return nil
 }
 
-var recordRef = workflow.Ref{Resource: "configmaps", Kind: "ConfigMap", Namespace: metav1.NamespaceSystem, Name: "karmada-bootstrap-generator"}
-
-const modeKey, namespaceKey = "mode", "clusterNamespace"
-
 // RecordedGenerator returns the mode that the control plane has recorded, with
-// its cluster namespace. With no record that is [Wildcard].
+// its cluster namespace and agent rules. With no record that is [Wildcard].
 func RecordedGenerator(ctx context.Context, client kubernetes.Interface) (GeneratorOptions, error) {
-	recorded, _, err := readRecord(ctx, client)
-	return recorded, err
-}
-
-func readRecord(ctx context.Context, client kubernetes.Interface) (recorded GeneratorOptions, exists bool, err error) {
-	var record *corev1.ConfigMap
-	err = workflow.Do(ctx, "get", recordRef, func() (err error) {
-		record, err = client.CoreV1().ConfigMaps(recordRef.Namespace).Get(ctx, recordRef.Name, metav1.GetOptions{})
-		return err
-	})
-	if apierrors.IsNotFound(err) {
-		return GeneratorOptions{Mode: Wildcard}, false, nil
-	}
+	record, err := choices.Read(ctx, client)
 	if err != nil {
-		return GeneratorOptions{}, false, err
+		return GeneratorOptions{}, err
 	}
-	recorded = GeneratorOptions{Mode: Mode(record.Data[modeKey]), ClusterNamespace: record.Data[namespaceKey]}
-	if err := cmp.Or(recorded.Mode.check(), checkNamespace(recorded.agent().namespace())); err != nil {
-		return GeneratorOptions{}, true, fmt.Errorf("%s is damaged or from a later release: %w; name a mode to replace it", recordRef, err)
+	if !record.Exists() {
+		return GeneratorOptions{Mode: Wildcard}, nil
 	}
-	return recorded, true, nil
+	return generatorFrom(record.Of(choices.Generator))
 }
 
-func (o GeneratorOptions) record() workflow.Object {
-	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: recordRef.Namespace, Name: recordRef.Name},
-		Data:       map[string]string{modeKey: string(o.Mode), namespaceKey: o.agent().namespace()},
+func generatorFrom(values choices.Values) (GeneratorOptions, error) {
+	mode, namespace, err := choices.GeneratorOf(values)
+	if err != nil {
+		return GeneratorOptions{}, err
 	}
+	added, err := recordedRules(values)
+	return GeneratorOptions{Mode: Mode(mode), ClusterNamespace: namespace, AgentRules: added}, err
+}
+
+// values returns the choices that o names.
+func (o GeneratorOptions) values() choices.Values {
+	named := choices.Values{}
+	if o.Mode != "" {
+		named[choices.Mode] = string(o.Mode)
+	}
+	if o.ClusterNamespace != "" {
+		named[choices.ClusterNamespace] = o.ClusterNamespace
+	}
+	if o.AgentRules != nil {
+		named[choices.AgentRules] = o.AgentRules.String()
+	}
+	return named
 }

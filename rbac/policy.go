@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -54,9 +55,10 @@ func newPolicy(name string, resources []admissionv1.NamedRuleWithOperations, whe
 func (p policy) probeName() string { return p.name + "-probe" }
 
 func (p policy) refused(err error) bool {
-	return strings.Contains(err.Error(), "ValidatingAdmissionPolicy '"+p.name+"'")
+	return err != nil && strings.Contains(err.Error(), "ValidatingAdmissionPolicy '"+p.name+"'")
 }
 
+// policyObjects returns each policy and then its binding.
 func policyObjects(policies []policy) []workflow.Object {
 	var objs []workflow.Object
 	for _, p := range policies {
@@ -70,23 +72,23 @@ func policyObjects(policies []policy) []workflow.Object {
 	return objs
 }
 
-// inForce returns the policies that the API server replica which answers is
+// inForce names the policies that the API server replica which answers is
 // enforcing in exactly this version. It writes nothing.
-func inForce(ctx context.Context, client kubernetes.Interface, policies []policy) ([]policy, error) {
-	var answering []policy
+func inForce(ctx context.Context, client kubernetes.Interface, policies []policy) ([]string, error) {
+	var answering []string
 	for _, p := range policies {
 		err := workflow.Do(ctx, "create", rbacRef("ClusterRole", "", p.probeName()), func() error {
-			_, err := client.RbacV1().ClusterRoles().Create(ctx, clusterRole(p.probeName()), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			_, err := request.Once(client).RbacV1().ClusterRoles().Create(ctx, clusterRole(p.probeName()), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			return err
 		})
 		switch {
 		case err == nil:
 		case strings.Contains(err.Error(), p.proof):
-			answering = append(answering, p)
+			answering = append(answering, p.name)
 		case p.refused(err):
 			// Another version of it.
 		case apierrors.IsAlreadyExists(err):
-			return nil, fmt.Errorf("cannot prove a policy in force: delete that reserved ClusterRole, or with a fake clientset set AssumeInForce: %w", err)
+			return nil, fmt.Errorf("cannot prove a policy in force: delete that reserved ClusterRole, or in a unit test use bootstraptest or set AssumeInForce: %w", err)
 		default:
 			return nil, err
 		}

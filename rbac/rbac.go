@@ -1,67 +1,71 @@
 // Package rbac declares the rights that registration needs: those of anonymous
 // members, of tokens, of the generator and of each agent.
 //
-// Each function that returns a task can be used alone. The bootstrap package
-// puts them in order.
+// Each function that returns a task can be used alone, and does nothing until the
+// task is run. The bootstrap package puts them in order.
 package rbac
 
 import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 const (
-	prefix = "system:karmada:"
+	prefix = karmada.RBACPrefix
 
 	// AgentGroup is the organisation in the certificate of every agent, and of the generator.
-	AgentGroup = prefix + "agents"
+	AgentGroup = karmada.AgentGroup
 	// GeneratorUser is the identity under which `karmadactl register` makes an agent's rights.
-	GeneratorUser = agentUserPrefix + generatorName
+	GeneratorUser = karmada.GeneratorUser
 
-	agentUserPrefix = prefix + "agent:"
-	generatorName   = "rbac-generator"
+	agentUserPrefix = karmada.AgentUserPrefix
 
-	anonymousUser = "system:anonymous"
 	// csrPosterRole is built into Kubernetes. It is bound, and never written.
 	csrPosterRole = "system:node-bootstrapper"
+)
+
+// The names of this package's tasks.
+const (
+	GeneratorTask           = "generator"
+	AnonymousReadTask       = "anonymous-read"
+	PostCSRsTask            = "post-csrs"
+	PostInvitedCSRsTask     = "post-invited-csrs"
+	AutoApproveTask         = "auto-approve"
+	CertificateRotationTask = "certificate-rotation"
+	RestrictAgentsTask      = "restrict-agents"
+	AgentsTask              = "agents"
+	GrantTask               = "grant"
+	WaitInForceTask         = "wait-permissions"
 )
 
 // AgentUser returns the user name of a cluster's agent.
 func AgentUser(cluster string) string { return agentUserPrefix + cluster }
 
-// AnonymousRead returns the task "anonymous-read", which lets anyone get cluster-info.
-func AnonymousRead() workflow.Task {
-	const name = prefix + "bootstrap-signer-clusterinfo"
-	read := rule("", "configmaps", "get")
-	read.ResourceNames = []string{bootstrapapi.ConfigMapClusterInfo}
-	return workflow.Objects("anonymous-read", grant(metav1.NamespacePublic, name, user(anonymousUser), read)...)
-}
-
-// PostCSRs returns the task "post-csrs", which lets tokens in [tokens.Group] ask for certificates.
+// PostCSRs returns a task that, once run, lets tokens in [tokens.Group] ask for certificates.
 func PostCSRs() workflow.Task {
-	return workflow.Objects("post-csrs", clusterBinding(prefix+"agent-bootstrap", csrPosterRole, group(tokens.Group)))
+	return workflow.Objects(PostCSRsTask, clusterBinding(prefix+"agent-bootstrap", csrPosterRole, group(tokens.Group)))
 }
 
-// PostInvitedCSRs returns the task "post-invited-csrs", which is [PostCSRs] for [tokens.InvitedGroup].
+// PostInvitedCSRs returns a task that, once run, is [PostCSRs] for [tokens.InvitedGroup].
 func PostInvitedCSRs() workflow.Task {
-	return workflow.Objects("post-invited-csrs", clusterBinding(prefix+"agent-bootstrap-invited", csrPosterRole, group(tokens.InvitedGroup)))
+	return workflow.Objects(PostInvitedCSRsTask, clusterBinding(prefix+"agent-bootstrap-invited", csrPosterRole, group(tokens.InvitedGroup)))
 }
 
-// AutoApprove returns the task "auto-approve", which has Karmada approve the
+// AutoApprove returns a task that, once run, has Karmada approve the
 // agent CSRs of tokens in [tokens.Group].
 func AutoApprove() workflow.Task {
-	return approval("auto-approve", "autoapprover", "agent-autoapprove-bootstrap", "clusteragent", tokens.Group)
+	return approval(AutoApproveTask, "autoapprover", "agent-autoapprove-bootstrap", karmada.ApprovalSubresource, tokens.Group)
 }
 
-// CertificateRotation returns the task "certificate-rotation", which has Karmada
+// CertificateRotation returns a task that, once run, has Karmada
 // approve an agent's renewal of its own certificate.
 func CertificateRotation() workflow.Task {
-	return approval("certificate-rotation", "selfautoapprover", "agent-autoapprove-certificate-rotation", "selfclusteragent", AgentGroup)
+	return approval(CertificateRotationTask, "selfautoapprover", "agent-autoapprove-certificate-rotation", karmada.RenewalSubresource, AgentGroup)
 }
 
 func approval(task, role, binding, subresource, to string) workflow.Task {

@@ -4,176 +4,172 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// proofTimeout is generous: a server compiles its policies once a second.
-const proofTimeout = 30 * time.Second
-
-var policiesRef = workflow.Ref{Group: admissionv1.GroupName, Resource: "validatingadmissionpolicies", Kind: "ValidatingAdmissionPolicy"}
-
-// transition holds the steps between modes. Their order keeps two things true
-// wherever a run is cut off: the confined role is bound only while its policy is
-// proven in force, and there is a record whenever there may be a policy.
+// transition takes the generator from any state to its recorded mode.
+//
+// The role is the one switch. It gets the confined rules only by a write that
+// depends on a read made before the policies were proven in force, and a policy is
+// deleted only once the role is stamped and without those rules. So of two runs
+// that overlap, one finds the role changed and starts again.
 type transition struct {
+	named GeneratorOptions
+	// GeneratorOptions are the recorded ones, which this pass follows.
 	GeneratorOptions
-	from Mode
-	step *workflow.Step
+	pass *choices.Pass
+	// role is the generator's role as this pass last read it.
+	role choices.Seen
+	// guarded is true once a policy has refused the wildcard.
+	guarded, warned bool
+	// damaged is what is wrong with the recorded agent rules.
+	damaged error
 }
 
-func (t transition) confine(ctx context.Context) error {
-	if t.from != Confined {
-		if err := t.requirePolicies(ctx); err != nil {
-			return err
-		}
+func (t *transition) run(ctx context.Context, p *choices.Pass) (err error) {
+	// Damaged rules must not hold up a lockdown. Having none is the narrowest.
+	if t.GeneratorOptions, t.damaged = generatorFrom(p.Values); t.damaged != nil && !errors.Is(t.damaged, choices.ErrDamagedRules) {
+		return t.damaged
 	}
-	if err := t.ensure(ctx, t.record()); err != nil {
+	t.pass, t.AssumeInForce = p, t.named.AssumeInForce
+	if p.Previous != nil && !t.Mode.empty() && t.Mode.width() > max(0, Mode(p.Previous[choices.Mode]).width()) {
+		t.warnOfWidening()
+	}
+	if t.role, err = p.Look(ctx, t.wantedRole(), t.markInterrupted); err != nil {
 		return err
 	}
-	policies := t.policies()
-	// In this order, a policy that answers and is not exact was really changed, and not just created by a rival run.
-	var answering []policy
-	if t.proves() {
-		var err error
-		if answering, err = inForce(ctx, t.step.Client, policies); err != nil {
-			return err
-		}
+	if err := p.Witness(t.role.Live); err != nil {
+		return err
 	}
-	drift, err := workflow.Run(ctx, t.step.Client, tasksOf(policyObjects(policies)...), workflow.DryRun())
+	if t.Mode == Confined {
+		return t.confine(ctx)
+	}
+	return t.unconfine(ctx)
+}
+
+func (t *transition) warnOfWidening() {
+	if !t.warned {
+		t.warned = true
+		t.pass.Warnf("the generator is widened to %s: generator certificates that are already issued gain these rights, and cannot be revoked", t.Mode)
+	}
+}
+
+func (t *transition) wantedRole() workflow.Object {
+	if t.Mode.empty() {
+		return t.emptyRole()
+	}
+	return generatorRights(t.Mode)[0]
+}
+
+func (t *transition) set() policySet {
+	return policySet{pass: t.pass, policies: t.policies(), assume: t.AssumeInForce, current: t.current}
+}
+
+func (t *transition) confine(ctx context.Context) error {
+	err := t.set().enforce(ctx, func() error {
+		if grants(t.role.Live) {
+			return t.revoke(ctx)
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	proven := !drift.Changed() && (!t.proves() || len(answering) == len(policies))
-
-	if !proven {
-		if err := t.delete(ctx, generatorRights(Confined)[1]); err != nil {
-			return err
-		}
-		// A policy that was edited, or deleted a moment ago, still answers with our
-		// hash, which would pass for proof of the repair. It must be seen to go first.
-		edited := slices.DeleteFunc(answering, func(p policy) bool {
-			return !slices.ContainsFunc(drift.Entries, func(e workflow.Entry) bool { return e.Name == p.name && e.Changed() })
-		})
-		if err := t.lift(ctx, edited); err != nil {
-			return err
-		}
+	// The binding names the generator alone before the role gives anyone escalate.
+	steps := []func(context.Context) error{t.putBinding, t.putRole}
+	if t.role.Live == nil {
+		steps = []func(context.Context) error{t.putRole, t.putBinding}
 	}
-	if err := t.ensure(ctx, policyObjects(policies)...); err != nil {
+	if err := steps[0](ctx); err != nil {
 		return err
 	}
-	if !proven {
-		if err := t.awaitPolicies(ctx, policies, len(policies)); err != nil {
+	return steps[1](ctx)
+}
+
+// unconfine leads to any mode but Confined.
+func (t *transition) unconfine(ctx context.Context) error {
+	leftovers, err := t.leftovers(ctx)
+	if err != nil {
+		return err
+	}
+	// Under a wildcard that is in place, a policy protects nothing and can go at once.
+	mustRevoke := t.Mode.empty() || len(leftovers) > 0 && t.role.Entry.Action != workflow.Unchanged
+	if t.Mode == Wildcard && (mustRevoke || t.guarded) {
+		if !t.pass.Recorded && t.named.Mode == "" {
+			return fmt.Errorf("the generator has the policies of confined, and %s is missing; %w", choices.Ref, ErrModeUnknown)
+		}
+		t.warnOfWidening()
+	}
+	if mustRevoke {
+		if err := t.revoke(ctx); err != nil {
 			return err
 		}
 	}
-	// The role is narrowed, or the run has failed, before anything binds it.
-	for _, obj := range generatorRights(Confined) {
-		if err := t.ensure(ctx, obj); err != nil {
+	if t.Mode.empty() {
+		if err := t.deleteBinding(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// dismantle leaves the generator with no role, binding or policy.
-func (t transition) dismantle(ctx context.Context) error {
-	if err := t.delete(ctx, generatorRights(None)...); err != nil {
-		return err
+	if mustRevoke && len(leftovers) > 0 {
+		if err := t.awaitRevoked(ctx); err != nil {
+			return err
+		}
 	}
-	return t.dropPolicies(ctx)
-}
-
-func (t transition) dropPolicies(ctx context.Context) error {
-	policies := t.policies()
-	present, err := workflow.Remove(ctx, t.step.Client, tasksOf(policyObjects(policies)...), workflow.All(), workflow.DryRun())
-	switch {
-	case err != nil:
-		return err
-	case present.Changed():
-		return t.lift(ctx, policies)
-	case t.Mode == Wildcard && t.from == Confined:
-		// A run that was cut off may have deleted them a moment ago, and the guard would refuse the wildcard.
-		return t.awaitPolicies(ctx, policies, 0)
+	if len(leftovers) > 0 || t.guarded {
+		if err := t.set().delete(ctx, leftovers); err != nil {
+			return err
+		}
 	}
-	return nil
-}
-
-// lift deletes policies, once the authorizer agrees that the generator is unbound.
-func (t transition) lift(ctx context.Context, policies []policy) error {
-	if len(policies) == 0 {
+	if t.Mode.empty() {
 		return nil
 	}
-	if t.proves() {
-		escalate := workflow.Permission{Verb: "escalate", Group: rbacv1.GroupName, Resource: "clusterroles"}
-		err := poll.Until(ctx, proofTimeout, func(ctx context.Context) error {
-			still, err := allowed(ctx, t.step.Client, user(GeneratorUser), escalate)
-			if still {
-				return fmt.Errorf("%s may still escalate, so its policy stays; delete the other binding that names it", GeneratorUser)
-			}
-			return poll.Stop(err)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if err := t.delete(ctx, policyObjects(policies)...); err != nil {
+	// A policy that was deleted a moment ago, by a run that was then cut off, still refuses the wildcard.
+	if err := t.putRole(ctx); guard().refused(err) && !t.guarded {
+		t.guarded = true
+		return choices.ErrStale
+	} else if err != nil {
 		return err
 	}
-	return t.awaitPolicies(ctx, policies, 0)
+	return t.putBinding(ctx)
 }
 
-// awaitPolicies waits until exactly want of the policies are in force.
-func (t transition) awaitPolicies(ctx context.Context, policies []policy, want int) error {
-	if !t.proves() {
-		return nil
+// interruptedAnnotation marks a role whose last change of mode overtook an
+// unfinished one. That run may yet create a policy's binding, which a list of
+// policies does not show, so later runs look for it by name.
+const interruptedAnnotation = "karmada-bootstrap/interrupted"
+
+func (t *transition) markInterrupted(live, next workflow.Object) ([]string, error) {
+	stamped, revision := choices.StampOf(live)
+	if revision >= t.pass.Revision {
+		return nil, nil
 	}
-	return poll.Until(ctx, proofTimeout, func(ctx context.Context) error {
-		answering, err := inForce(ctx, t.step.Client, policies)
-		switch {
-		case err != nil || len(answering) == want:
-			return poll.Stop(err)
-		case want == 0:
-			return fmt.Errorf("the deleted policy %s is still in force", answering[0].name)
-		}
-		return errors.New("the admission policies are not in force, so the generator stays unbound; check that kube-apiserver has the " +
-			"ValidatingAdmissionPolicy plugin on (with a fake clientset, set AssumeInForce)")
-	})
-}
-
-func (t transition) proves() bool { return !t.AssumeInForce && !t.step.DryRun }
-
-func (t transition) requirePolicies(ctx context.Context) error {
-	err := workflow.Do(ctx, "list", policiesRef, func() error {
-		_, err := t.step.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(ctx, metav1.ListOptions{Limit: 1})
-		return err
-	})
-	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("confined needs admission policies (Kubernetes 1.30 or later); upgrade, or choose none: %w", err)
+	annotations := next.GetAnnotations()
+	delete(annotations, interruptedAnnotation)
+	if unfinished := revision < t.pass.Revision-1 || Mode(stamped[choices.Mode]) == Confined && !grants(live); unfinished && t.Mode != Confined {
+		annotations[interruptedAnnotation] = "true"
 	}
-	return err
+	return nil, nil
 }
 
-// ensure fails where a plain run would only report an object as kept: a mode must not be claimed and not hold.
-func (t transition) ensure(ctx context.Context, objs ...workflow.Object) error {
-	report, err := t.step.Run(ctx, tasksOf(objs...))
-	for _, e := range report.Entries {
-		if e.Action == workflow.Kept {
-			return fmt.Errorf("%s is not as mode %s needs it, and %s; remove that annotation", e.Ref, t.Mode, e.Note)
-		}
+// leftovers returns the objects of the policies that are on the server. With nothing to change it makes one list.
+func (t *transition) leftovers(ctx context.Context) ([]workflow.Object, error) {
+	if t.role.Live == nil && !t.pass.Recorded && !t.guarded {
+		assumeNoPolicies(ctx)
+		return nil, nil
 	}
-	return err
-}
-
-func (t transition) delete(ctx context.Context, objs ...workflow.Object) error {
-	_, err := t.step.Remove(ctx, tasksOf(objs...), workflow.All())
-	return err
+	listed, err := t.set().listed(ctx, true)
+	moving := t.pass.Recorded && t.role.Entry.Action != workflow.Unchanged
+	if err != nil || !listed && !moving && !t.pass.Again && t.role.Next.GetAnnotations()[interruptedAnnotation] == "" {
+		return nil, err
+	}
+	stored, err := t.set().stored(ctx)
+	if apierrors.IsForbidden(err) && !listed {
+		// Leaving a policy is safe, and a caller may have the rights of Wildcard alone.
+		return nil, nil
+	}
+	return stored, err
 }

@@ -65,7 +65,7 @@ func countTokens(t *testing.T, cp *tu.ControlPlane) int {
 
 // noGoroutineIsLeft looks for any that the library started.
 func noGoroutineIsLeft(t *testing.T) {
-	ours := regexp.MustCompile(`karmada-bootstrap/(workflow|bootstrap|rbac|tokens|clusterinfo|internal/poll)\.`)
+	ours := regexp.MustCompile(`karmada-bootstrap/(workflow|bootstrap|rbac|tokens|clusterinfo|internal/apply|internal/request)\.`)
 	tu.Eventually(t, func() error {
 		var stacks strings.Builder
 		if err := pprof.Lookup("goroutine").WriteTo(&stacks, 2); err != nil || ours.MatchString(stacks.String()) {
@@ -214,7 +214,7 @@ func (c *shortLived) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestPassingFaults(t *testing.T) {
+func TestTransientErrors(t *testing.T) {
 	cp := tu.Shared(t)
 	cfg := fullConfig(t, cp)
 	want := converged(t, cp, cfg)

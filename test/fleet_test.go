@@ -31,7 +31,9 @@ func TestRequestsForAThousandAgents(t *testing.T) {
 	const reads = 11 + 12
 
 	first := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
-	traffic.Take().Within(t, 7001+11+5, 7001)
+	// Each agent has seven objects of its own, and they share one namespace.
+	const creates = 7001
+	traffic.Take().Within(t, creates+12+5, creates)
 	second := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	traffic.Take().Within(t, reads, 0)
 	tu.Equal(t, slices.EqualFunc(first.Entries, second.Entries, func(a, b workflow.Entry) bool { return a.Ref == b.Ref }), true)

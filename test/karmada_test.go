@@ -2,9 +2,7 @@ package test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,25 +17,10 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-// karmadaProgram returns a program from $KARMADA_BIN. Karmada is no dependency
-// of this module, so this is the one skip that CI allows.
-func karmadaProgram(t *testing.T, names ...string) string {
-	dir := os.Getenv("KARMADA_BIN")
-	if dir == "" {
-		t.Skip("KARMADA_BIN does not name a folder with karmadactl and karmada-controller-manager")
-	}
-	for _, name := range names {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-			return path
-		}
-	}
-	t.Fatalf("%s is not in %s", names[0], dir)
-	return ""
-}
-
 func TestWithKarmadasOwnPrograms(t *testing.T) {
-	karmadactl, manager := karmadaProgram(t, "karmadactl"), karmadaProgram(t, "karmada-controller-manager", "controller-manager")
+	karmadactl, manager := tu.KarmadaProgram(t, "karmadactl"), tu.KarmadaProgram(t, "controller-manager")
 	cp, member := tu.Start(t, tu.Options{}), tu.Start(t, tu.Options{NotKarmada: true, Controllers: "deployment,replicaset"})
+	cp.Create(t, tu.Named("Namespace", "", "karmada-system"))
 	// The manager builds indexes on these before it starts any controller.
 	for group, kinds := range map[string][]string{
 		"work.karmada.io/v1alpha2":   {"ResourceBinding", "ClusterResourceBinding"},

@@ -74,7 +74,10 @@ func TestFromAnyDriftedStateOneRunConverges(t *testing.T) {
 		for _, key := range slices.Sorted(maps.Keys(want)) {
 			if random.IntN(3) == 0 {
 				// What is deleted takes other people's data along, so each drift starts without any.
-				clean := tu.Patched(t, want[key], "metadata: {labels: {theirs: null}, annotations: null}")
+				clean := tu.Patched(t, want[key], "metadata: {labels: {theirs: null}, annotations: {theirs: null}}")
+				if len(clean.GetAnnotations()) == 0 {
+					clean.SetAnnotations(nil)
+				}
 				unstructured.RemoveNestedField(clean.Object, "data", "theirs")
 				if clean.GetKind() == "Namespace" {
 					clean = want[key]

@@ -10,17 +10,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// Delete returns the task "delete-tokens", which deletes the tokens with these
+// Delete returns a task that, once run, deletes the tokens with these
 // ids, whoever made them. A whole token stands for its id. A token that is
-// already gone is reported as unchanged.
+// already gone is reported as unchanged; see [DeleteExisting].
 //
 // The server goes on accepting a deleted token for about ten seconds.
-func Delete(ids ...string) workflow.Task {
-	const name = "delete-tokens"
+func Delete(ids ...string) workflow.Task { return deletion(ids, false) }
+
+// DeleteExisting is [Delete], but the task fails, once it has deleted the others,
+// if a token was not there. The error satisfies apierrors.IsNotFound.
+func DeleteExisting(ids ...string) workflow.Task { return deletion(ids, true) }
+
+func deletion(ids []string, mustExist bool) workflow.Task {
 	var (
 		secrets  []workflow.Object
 		problems []error
@@ -33,22 +40,55 @@ func Delete(ids ...string) workflow.Task {
 		}
 	}
 	if len(problems) > 0 {
-		return workflow.Invalid(name, errors.Join(problems...))
+		return workflow.Invalid(DeleteTask, errors.Join(problems...))
 	}
 	// A removal goes backwards, and people expect the order that they gave.
 	slices.Reverse(secrets)
-	declared := []workflow.Task{workflow.Objects(name, secrets...)}
-	return workflow.Func(name, func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, declared, workflow.All())
-		return err
+	declared := []workflow.Task{workflow.Objects(DeleteTask, secrets...)}
+	return workflow.Func(DeleteTask, func(ctx context.Context, step *workflow.Step) error {
+		report, err := step.Remove(ctx, declared, workflow.All())
+		if err != nil || !mustExist {
+			return err
+		}
+		var missing []error
+		for _, e := range report.Entries {
+			if !e.Changed() {
+				missing = append(missing, apierrors.NewNotFound(corev1.Resource(e.Resource), e.Name))
+			}
+		}
+		return errors.Join(missing...)
 	}).WithPermissions(secretPermission("get"), secretPermission("delete"))
 }
 
-// Prune returns the task "prune-tokens", which deletes the expired tokens,
+// discardTimeout bounds the work that goes on after a cancellation.
+const discardTimeout = 10 * time.Second
+
+// Discard takes back tokens that may have been stored and that nobody has seen, as
+// when printing them failed. Such a token can only ever be a risk, so Discard goes
+// on, for ten seconds, when ctx has ended. The report has the tokens that it deleted.
+func Discard(ctx context.Context, client kubernetes.Interface, unseen ...Token) (workflow.Report, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardTimeout)
+	defer cancel()
+	ids := make([]string, len(unseen))
+	for i, token := range unseen {
+		ids[i] = token.id
+	}
+	report, err := workflow.Run(ctx, client, []workflow.Task{Delete(ids...)})
+	report.Entries = slices.DeleteFunc(report.Entries, func(e workflow.Entry) bool { return !e.Changed() })
+	for i := range report.Entries {
+		report.Entries[i].Note = "unused, so deleted again"
+	}
+	if err != nil {
+		return report, fmt.Errorf("an unused token may be left until it expires: %w", err)
+	}
+	return report, nil
+}
+
+// Prune returns a task that, once run, deletes the expired tokens,
 // whoever made them, as the tokencleaner controller would. karmada-operator
 // does not run that controller.
 func Prune() workflow.Task {
-	return workflow.Func("prune-tokens", func(ctx context.Context, step *workflow.Step) error {
+	return workflow.Func(PruneTask, func(ctx context.Context, step *workflow.Step) error {
 		secrets, err := listSecrets(ctx, step.Client)
 		if err != nil {
 			return err
@@ -78,7 +118,7 @@ func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, w
 			}
 			// Someone may have renewed the token since it was listed.
 			asListed := &metav1.Preconditions{UID: &secret.UID, ResourceVersion: &secret.ResourceVersion}
-			err := step.Client.CoreV1().Secrets(ref.Namespace).Delete(ctx, ref.Name, metav1.DeleteOptions{Preconditions: asListed})
+			err := request.Once(step.Client).CoreV1().Secrets(ref.Namespace).Delete(ctx, ref.Name, metav1.DeleteOptions{Preconditions: asListed})
 			if deleted = !apierrors.IsConflict(err); !deleted || apierrors.IsNotFound(err) {
 				return nil
 			}

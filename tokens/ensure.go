@@ -19,6 +19,10 @@ import (
 // DefaultTTL is how long a token lives unless told otherwise.
 const DefaultTTL = 24 * time.Hour
 
+// None means no group or no usage, as the only item of [Spec.Groups] or
+// [Spec.Usages]. An empty list means the default.
+const None = "none"
+
 // Spec describes a token to store. Only Token is required.
 type Spec struct {
 	Token Token
@@ -26,9 +30,9 @@ type Spec struct {
 	TTL         time.Duration
 	NeverExpire bool
 	Description string
-	// Groups defaults to Group. Each starts with "system:bootstrappers:".
+	// Groups defaults to Group. Each starts with "system:bootstrappers:". See None.
 	Groups []string
-	// Usages defaults to "signing" and "authentication"; registration needs both.
+	// Usages defaults to "signing" and "authentication"; registration needs both. See None.
 	Usages []string
 	// Labels are set on the token's Secret, whoever made it.
 	Labels map[string]string
@@ -36,13 +40,13 @@ type Spec struct {
 	Now func() time.Time
 }
 
-// Ensure returns the task "token/<id>", which stores the token.
+// Ensure returns a task that, once run, stores the token.
 //
 // A live token keeps its expiry. One that is missing, has expired or has no
 // expiry without NeverExpire gets a whole TTL, so a loop that ensures one fixed
 // token keeps it usable for good; use [Standing] there.
 func Ensure(spec Spec) workflow.Task {
-	name := strings.TrimSuffix("token/"+spec.Token.id, "/")
+	name := strings.TrimSuffix(EnsureTaskPrefix+spec.Token.id, "/")
 	err := spec.validate()
 	if spec.Token.IsZero() {
 		err = errors.Join(errors.New("token: missing: make one with tokens.Generate or tokens.Parse"), err)
@@ -51,7 +55,7 @@ func Ensure(spec Spec) workflow.Task {
 		return workflow.Invalid(name, err)
 	}
 	secret := spec.secret()
-	spec.Usages = slices.Clone(spec.usages())
+	spec.Groups, spec.Usages = slices.Clone(spec.Groups), slices.Clone(spec.Usages)
 	return workflow.ObjectWithRule(name, secret, spec.rule)
 }
 
@@ -63,29 +67,29 @@ func (s Spec) validate() error {
 	case s.TTL != 0 && s.TTL < time.Second:
 		problems = append(problems, fmt.Errorf("ttl: %s is less than a second", s.TTL))
 	}
-	for _, group := range s.Groups {
+	for _, group := range s.groups() {
 		if bootstraputil.ValidateBootstrapGroupName(group) != nil {
 			problems = append(problems, fmt.Errorf("group %q: want system:bootstrappers: and then lower-case letters, digits, colons or dashes", group))
 		}
 	}
-	if err := bootstraputil.ValidateUsages(s.Usages); err != nil {
+	if err := bootstraputil.ValidateUsages(s.usages()); err != nil {
 		problems = append(problems, fmt.Errorf("usages: %w", err))
 	}
 	return errors.Join(problems...)
 }
 
-func (s Spec) groups() []string {
-	if len(s.Groups) == 0 {
-		return []string{Group}
-	}
-	return sortedSet(s.Groups)
-}
+func (s Spec) groups() []string { return resolve(s.Groups, Group) }
+func (s Spec) usages() []string { return resolve(s.Usages, bootstrapapi.KnownTokenUsages...) }
 
-func (s Spec) usages() []string {
-	if len(s.Usages) == 0 {
-		return bootstrapapi.KnownTokenUsages
+// resolve returns the sorted items that a list stands for. Beside others, None is left for validate to refuse.
+func resolve(list []string, defaults ...string) []string {
+	switch {
+	case len(list) == 0:
+		list = defaults
+	case len(list) == 1 && list[0] == None:
+		list = nil
 	}
-	return s.Usages
+	return sortedSet(list)
 }
 
 func (s Spec) now() time.Time {
@@ -102,9 +106,11 @@ func (s Spec) secret() *corev1.Secret {
 	secret := secretFor(s.Token.id)
 	secret.Labels = s.Labels
 	secret.Data = map[string][]byte{
-		bootstrapapi.BootstrapTokenIDKey:          []byte(s.Token.id),
-		bootstrapapi.BootstrapTokenSecretKey:      []byte(s.Token.secret.Value()),
-		bootstrapapi.BootstrapTokenExtraGroupsKey: []byte(strings.Join(s.groups(), ",")),
+		bootstrapapi.BootstrapTokenIDKey:     []byte(s.Token.id),
+		bootstrapapi.BootstrapTokenSecretKey: []byte(s.Token.secret.Value()),
+	}
+	if groups := s.groups(); len(groups) > 0 {
+		secret.Data[bootstrapapi.BootstrapTokenExtraGroupsKey] = []byte(strings.Join(groups, ","))
 	}
 	if s.Description != "" {
 		secret.Data[bootstrapapi.BootstrapTokenDescriptionKey] = []byte(s.Description)
@@ -133,12 +139,14 @@ func (s Spec) rule(live, next *corev1.Secret) ([]string, error) {
 			return nil, errIDTaken
 		}
 		keepExpiry = stored.Expires != nil && !stored.Expired(now)
-		if slices.Equal(stored.Groups, strings.Split(string(next.Data[groupsKey]), ",")) {
-			next.Data[groupsKey] = live.Data[groupsKey]
+		if spelled, has := live.Data[groupsKey]; has && slices.Equal(stored.Groups, s.groups()) {
+			next.Data[groupsKey] = spelled
+		} else if len(s.groups()) == 0 {
+			delete(next.Data, groupsKey)
 		}
 	}
 	for _, usage := range bootstrapapi.KnownTokenUsages {
-		if !slices.Contains(s.Usages, usage) {
+		if !slices.Contains(s.usages(), usage) {
 			delete(next.Data, bootstrapapi.BootstrapTokenUsagePrefix+usage)
 		}
 	}

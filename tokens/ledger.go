@@ -2,7 +2,6 @@ package tokens
 
 import (
 	"context"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,6 +9,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -41,7 +41,7 @@ func readLedger(ctx context.Context, client kubernetes.Interface, name string) (
 	l := ledger{ConfigMap: newLedger(name)}
 	ref := l.entry().Ref
 	err := workflow.Do(ctx, "get", ref, func() error {
-		live, err := client.CoreV1().ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		live, err := request.Once(client).CoreV1().ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if err == nil {
 			l.Data, l.exists = live.Data, true
 		}
@@ -78,9 +78,8 @@ func (l ledger) advance(ctx context.Context, step *workflow.Step) error {
 		}
 		return nil, nil
 	})
-	labels := maps.Clone(step.Labels)
-	delete(labels, workflow.ManagedLabel)
-	_, err = workflow.Run(ctx, step.Client, []workflow.Task{move.WithLabels(labels)})
+	// A run of its own keeps these writes out of the report.
+	_, err = workflow.Run(ctx, step.Client, []workflow.Task{move.WithLabels(step.Labels)})
 	return err
 }
 

@@ -15,7 +15,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -59,7 +59,7 @@ func get(ctx context.Context, client kubernetes.Interface, id string) (Stored, e
 	ref := secretRef(secretFor(id).Name)
 	var stored Stored
 	err := workflow.Do(ctx, "get", ref, func() error {
-		secret, err := client.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		secret, err := request.Once(client).CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if err == nil {
 			stored = FromSecret(secret)
 		}
@@ -80,7 +80,7 @@ func listSecrets(ctx context.Context, client kubernetes.Interface) ([]*corev1.Se
 	byName := map[string]*corev1.Secret{}
 	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("type", string(bootstrapapi.SecretTypeBootstrapToken)).String()}
 	err := workflow.Do(ctx, "list", secretRef(""), func() error {
-		return pages.Each(ctx, client.CoreV1().Secrets(metav1.NamespaceSystem).List, opts, func(page *corev1.SecretList) bool {
+		return request.EachPage(ctx, request.Once(client).CoreV1().Secrets(metav1.NamespaceSystem).List, opts, func(page *corev1.SecretList) bool {
 			for i, secret := range page.Items {
 				// Fake clientsets ignore field selectors.
 				if secret.Type == bootstrapapi.SecretTypeBootstrapToken && strings.HasPrefix(secret.Name, bootstrapapi.BootstrapTokenSecretPrefix) {

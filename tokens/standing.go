@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -37,12 +36,13 @@ type Standing struct {
 	Now func() time.Time
 }
 
-// Task returns the task "standing-token/<name>". It mints a token when there is
+// Task returns a task that, once run, mints a token when there is
 // none or the current one is half spent, leaves the old one to expire, and
 // deletes this name's expired ones. Replicas that race settle on one token.
+// Replicas that differ in groups or usages, as in a rolling upgrade, keep one each.
 // After the TTL is shortened, tokens that would outlive it are deleted.
 func (s Standing) Task() workflow.Task {
-	name := "standing-token/" + s.name()
+	name := StandingTaskPrefix + s.name()
 	if err := s.validate(); err != nil {
 		return workflow.Invalid(name, err)
 	}
@@ -72,6 +72,13 @@ func (s Standing) Current(ctx context.Context, client kubernetes.Interface) (tok
 		if err == nil && s.usable(stored) {
 			return stored.Token, s.renewAt(stored), nil
 		}
+		all, err := listSecrets(ctx, client)
+		if err != nil {
+			return Token{}, time.Time{}, err
+		}
+		if stored, found := s.pick(l, all); found {
+			return stored.Token, s.renewAt(stored), nil
+		}
 	}
 	return Token{}, time.Time{}, fmt.Errorf("standing token %q: %w; run its task", s.name(), ErrNoCurrent)
 }
@@ -88,10 +95,7 @@ func (s Standing) spec(token Token) Spec {
 func (s Standing) validate() error {
 	spec := s.spec(Token{})
 	spec.TTL = 0
-	problems := []error{spec.validate()}
-	if bad := validation.IsDNS1123Label(s.name()); len(bad) > 0 {
-		problems = append(problems, fmt.Errorf("name %q: %s", s.Name, strings.Join(bad, "; ")))
-	}
+	problems := []error{spec.validate(), dnslabel.Check("name", s.name())}
 	if s.TTL != 0 && s.TTL < time.Minute {
 		problems = append(problems, fmt.Errorf("ttl: %s is less than a minute", s.TTL))
 	}
@@ -120,93 +124,22 @@ func (s Standing) unwanted(stored Stored) string {
 func (s Standing) usable(stored Stored) bool {
 	spec := s.spec(Token{})
 	return stored.Labels[StandingLabel] == s.name() && stored.Problem == "" && s.unwanted(stored) == "" &&
-		slices.Equal(stored.Groups, spec.groups()) && slices.Equal(stored.Usages, sortedSet(spec.usages()))
+		slices.Equal(stored.Groups, spec.groups()) && slices.Equal(stored.Usages, spec.usages())
 }
 
-// maxRounds allows for a ledger to make, a leftover to step over, a mint and a few lost races.
-const maxRounds = 8
-
-func (s Standing) reconcile(ctx context.Context, step *workflow.Step) error {
-	minted := map[string]bool{}
-	for round := range maxRounds {
-		// In this order, the list holds every token that the ledger has known.
-		l, err := readLedger(ctx, step.Client, s.name())
-		if err != nil {
-			return err
-		}
-		all, err := listSecrets(ctx, step.Client)
-		if err != nil {
-			return err
-		}
-		now, own := s.spec(Token{}).now(), s.own(all)
-		if i := indexOf(own, l.current()); i >= 0 {
-			if stored := FromSecret(own[i]); s.usable(stored) && now.Before(s.renewAt(stored)) {
-				if !minted[stored.ID] {
-					step.Record(workflow.Entry{Ref: secretRef(own[i].Name), Action: workflow.Unchanged})
-				}
-				return prune(ctx, step, own, s.unwanted)
-			}
-		}
-		// However many rounds it takes, the ledger gets one line in the report.
-		if round == 0 {
-			step.Record(l.entry())
-		}
-		if step.DryRun {
-			step.Record(workflow.Entry{Ref: secretRef(secretFor(cmp.Or(l.next(), "??????")).Name), Action: workflow.Created})
-			return prune(ctx, step, own, s.unwanted)
-		}
-		if id := l.next(); id != "" && indexOf(all, id) < 0 {
-			if err := s.mint(ctx, step, id); err != nil {
-				return err
-			}
-			minted[id] = true
-		}
-		if err := l.advance(ctx, step); err != nil {
-			return err
+// pick returns the ledger's current token if it is usable. Otherwise a replica with
+// other groups or usages may have moved the ledger on, and it returns the usable
+// token that lasts longest, if that is not yet due for replacement.
+func (s Standing) pick(l ledger, secrets []*corev1.Secret) (best Stored, found bool) {
+	now := s.spec(Token{}).now()
+	for _, secret := range secrets {
+		switch stored := FromSecret(secret); {
+		case !s.usable(stored) || stored.ID == l.next() || l.current() == "":
+		case stored.ID == l.current():
+			return stored, true
+		case now.Before(s.renewAt(stored)) && (!found || stored.Expires.After(*best.Expires)):
+			best, found = stored, true
 		}
 	}
-	return errors.New("the token did not settle; check that every replica has the same TTL, groups and time")
-}
-
-// mint stores a new secret under the id that all replicas agree on. The server
-// lets one create succeed, and the others take that token as it is.
-func (s Standing) mint(ctx context.Context, step *workflow.Step, id string) error {
-	token, err := Generate()
-	if err != nil {
-		return err
-	}
-	token.id = id
-	spec := s.spec(token)
-	spec.Usages = spec.usages()
-	createOnly := workflow.ObjectWithRule("mint", spec.secret(), func(live, next *corev1.Secret) ([]string, error) {
-		if live == nil {
-			return spec.rule(nil, next)
-		}
-		live.DeepCopyInto(next)
-		return nil, nil
-	})
-	_, err = step.Run(ctx, []workflow.Task{createOnly})
-	return err
-}
-
-func (s Standing) remove(ctx context.Context, step *workflow.Step) error {
-	all, err := listSecrets(ctx, step.Client)
-	if err != nil {
-		return err
-	}
-	objs := []workflow.Object{newLedger(s.name())}
-	for _, secret := range s.own(all) {
-		objs = append(objs, secretFor(FromSecret(secret).ID))
-	}
-	_, err = step.Remove(ctx, []workflow.Task{workflow.Objects("standing-token", objs...)})
-	return err
-}
-
-func (s Standing) own(secrets []*corev1.Secret) []*corev1.Secret {
-	return slices.DeleteFunc(slices.Clone(secrets), func(secret *corev1.Secret) bool { return secret.Labels[StandingLabel] != s.name() })
-}
-
-func indexOf(secrets []*corev1.Secret, id string) int {
-	name := secretFor(id).Name
-	return slices.IndexFunc(secrets, func(secret *corev1.Secret) bool { return secret.Name == name })
+	return best, found
 }

@@ -137,3 +137,24 @@ func TestADryRunOfAStandingTokenPredictsTheWrites(t *testing.T) {
 		tu.Equal(t, actions(dry), actions(run(t, client, task)))
 	}
 }
+
+func TestReplicasThatDifferKeepOneTokenEach(t *testing.T) {
+	for name, newer := range map[string]tokens.Standing{
+		"groups": {Groups: []string{"system:bootstrappers:new"}}, "usages": {Usages: []string{"authentication"}}, "a longer TTL": {TTL: 36 * time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+				for range 20 {
+					pass(t, b.Client, tokens.Standing{})
+					pass(t, b.Client, newer)
+				}
+				tu.Equal(t, countTokens(t, b.Client), map[bool]int{true: 1, false: 2}[newer.TTL != 0])
+				b.Take()
+				older, _ := pass(t, b.Client, tokens.Standing{})
+				current, _ := pass(t, b.Client, newer)
+				tu.Equal(t, b.Take().Writes(), 0)
+				tu.Equal(t, older == current, newer.TTL != 0)
+			})
+		})
+	}
+}

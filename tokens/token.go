@@ -14,13 +14,25 @@ import (
 	"unique"
 
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 )
 
 const (
 	// Group is the group whose CSRs Karmada approves by itself.
-	Group = "system:bootstrappers:karmada:default-cluster-token"
+	Group = karmada.TokenGroup
 	// InvitedGroup may post CSRs, which the invite package's approver decides.
-	InvitedGroup = "system:bootstrappers:karmada:invited"
+	InvitedGroup = karmada.TokenGroupPrefix + "invited"
+)
+
+// The names of this package's tasks, none of which does anything until it is run.
+const (
+	// EnsureTaskPrefix is followed by the token's id, and StandingTaskPrefix by the standing token's name.
+	EnsureTaskPrefix   = "token/"
+	StandingTaskPrefix = "standing-token/"
+	DeleteTask         = "delete-tokens"
+	PruneTask          = "prune-tokens"
+	WaitAcceptedTask   = "wait-token-accepted"
 )
 
 // Token is a bootstrap token. Tokens compare with ==, and the zero value is no token.

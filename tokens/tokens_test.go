@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -48,6 +50,25 @@ func TestParse(t *testing.T) {
 	}
 	first, second := tu.Must(tokens.Generate())(t), tu.Must(tokens.Generate())(t)
 	tu.Equal(t, first == second, false)
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{sample, "\ufeff" + sample + "\r\n", sample + "0", "abcdef", strings.ToUpper(sample), sample + "\n" + sample} {
+		f.Add(seed)
+	}
+	format := regexp.MustCompile(`\A[a-z0-9]{6}\.[a-z0-9]{16}\z`)
+	f.Fuzz(func(t *testing.T, text string) {
+		token, err := tokens.Parse(text)
+		if err != nil {
+			tu.Equal(t, format.MatchString(text), false)
+			tu.Equal(t, token.IsZero(), true)
+			tu.Omits(t, err.Error(), secret)
+			return
+		}
+		tu.Equal(t, format.FindString(token.Reveal()), token.Reveal())
+		tu.Contains(t, text, token.Reveal())
+		tu.Equal(t, token.String(), token.Reveal()[:7]+strings.Repeat("*", 16))
+	})
 }
 
 func TestTheSecretIsNeverPrinted(t *testing.T) {
@@ -159,4 +180,40 @@ func TestTheServerAcceptsOnlyAStoredToken(t *testing.T) {
 	run(t, cp.Client, tokens.Ensure(tokens.Spec{Token: token}), tokens.WaitAccepted(token, time.Minute))
 	who := tu.Must(tu.Client(t, cp.WithToken(token.Reveal())).AuthenticationV1().SelfSubjectReviews().Create(t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}))(t)
 	tu.Equal(t, slices.Contains(who.Status.UserInfo.Groups, tokens.Group), true)
+}
+
+func TestNoneMeansNoGroupAndNoUsage(t *testing.T) {
+	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+		token, none := tu.Must(tokens.Parse(sample))(t), []string{tokens.None}
+		keys := func() []string {
+			stored := tu.Must(b.Client.CoreV1().Secrets("kube-system").Get(t.Context(), "bootstrap-token-abcdef", metav1.GetOptions{}))(t)
+			return slices.Sorted(maps.Keys(stored.Data))
+		}
+		bare := tokens.Ensure(tokens.Spec{Token: token, Groups: none, Usages: none})
+		run(t, b.Client, bare)
+		tu.Equal(t, keys(), []string{"expiration", "token-id", "token-secret"})
+		run(t, b.Client, tokens.Ensure(tokens.Spec{Token: token, Groups: []string{}, Usages: []string{}}))
+		tu.Equal(t, len(keys()), 6)
+		run(t, b.Client, bare)
+		tu.Equal(t, keys(), []string{"expiration", "token-id", "token-secret"})
+		tu.Equal(t, run(t, b.Client, bare).Changed(), false)
+
+		standing := tokens.Standing{Groups: none}.Task()
+		run(t, b.Client, standing)
+		tu.Equal(t, run(t, b.Client, standing).Changed(), false)
+
+		mixed := tokens.Ensure(tokens.Spec{Token: token, Groups: []string{tokens.None, tokens.Group}, Usages: []string{tokens.None, "signing"}})
+		tu.Fails(t, workflow.Validate([]workflow.Task{mixed}), `group "none"`, "usages")
+	})
+}
+
+func TestDeleteExistingTellsAMissingToken(t *testing.T) {
+	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+		store := tokens.Ensure(tokens.Spec{Token: tu.Must(tokens.Parse(sample))(t)})
+		run(t, b.Client, store, tokens.DeleteExisting(sample), store)
+		report, err := workflow.Run(t.Context(), b.Client, []workflow.Task{tokens.DeleteExisting("absent", sample)})
+		tu.Fails(t, err, `"bootstrap-token-absent" not found`)
+		tu.Equal(t, apierrors.IsNotFound(err), true)
+		tu.Contains(t, report.String(), "bootstrap-token-abcdef deleted")
+	})
 }

@@ -9,22 +9,22 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/poll"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // ErrNotAccepted is what [WaitAccepted] wraps when it gives up.
 var ErrNotAccepted = errors.New("the server does not accept token")
 
-// WaitAccepted returns the task "wait-token-accepted", which waits until the
+// WaitAccepted returns a task that, once run, waits until the
 // server authenticates the token. In a dry run it does nothing.
 func WaitAccepted(token Token, timeout time.Duration) workflow.Task {
 	ref := workflow.Ref{Group: authenticationv1.GroupName, Resource: "tokenreviews", Kind: "TokenReview"}
-	return workflow.Func("wait-token-accepted", func(ctx context.Context, step *workflow.Step) error {
+	return workflow.Func(WaitAcceptedTask, func(ctx context.Context, step *workflow.Step) error {
 		if step.DryRun {
 			return nil
 		}
-		return poll.Until(ctx, timeout, func(ctx context.Context) error {
+		return request.Poll(ctx, timeout, func(ctx context.Context) error {
 			var answer *authenticationv1.TokenReview
 			err := workflow.Do(ctx, "create", ref, func() (err error) {
 				review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token.Reveal()}}
@@ -34,7 +34,7 @@ func WaitAccepted(token Token, timeout time.Duration) workflow.Task {
 			if err == nil && !answer.Status.Authenticated {
 				return fmt.Errorf("%w %s; check that kube-apiserver runs with --enable-bootstrap-token-auth", ErrNotAccepted, token.id)
 			}
-			return poll.Stop(err)
+			return request.Stop(err)
 		})
 	}).WithPermissions(workflow.Permission{Verb: "create", Group: ref.Group, Resource: ref.Resource})
 }

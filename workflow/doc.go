@@ -1,22 +1,36 @@
 // Package workflow runs tasks against a Kubernetes API server. It knows nothing
 // of Karmada.
 //
-// A [Task] is an immutable value with a name, and a workflow is a slice of
-// them. [Objects] declares objects, once: [Run] applies them, [Remove] deletes
-// them, [Render] prints them and [Permissions] says what a caller needs to do
-// so. [Func] makes a task of a check, a wait or a step of your own.
+// A [Task] is an immutable value with a name, and a workflow is a slice of them.
+// Making a task does nothing on any server. [Objects] declares objects of any
+// kind, once: [Run] applies them, [Remove] deletes them, [Render] prints them and
+// [Permissions] says what a caller needs to do so. [Func] makes a task of a
+// check, a wait or a step of your own, and [Computed] of objects that depend on
+// what the server holds.
 //
 // # What a run does to an object
 //
-// It writes only where the meaning differs. Rules and subjects become exactly
-// the declared ones, in any order. Other people's labels, annotations, owners
-// and data keys stay. An object that it creates gets [ManagedLabel]; one that
-// it finds or repairs does not, so [Remove] leaves that one to its owner. An
-// RBAC object annotated rbac.authorization.kubernetes.io/autoupdate: "false"
-// belongs to an admin, and is reported as [Kept].
+// It writes only where the meaning differs. The server's defaults, and other
+// writers' labels, annotations, owners and fields, are no difference and stay.
 //
-// The engine uses typed get, list, create, update and delete, so it works the
-// same on client-go's fake clientsets. It retries conflicts, throttling and
-// passing server faults for some seconds, returns a 403 at once, and never
-// waits for a controller.
+// Namespaces, ConfigMaps, Secrets, ServiceAccounts, roles, validating admission
+// policies and their bindings are stored with nothing but the labels below. Their
+// rules, subjects and policy specs become exactly the declared ones, and keys of
+// data are only ever added or changed. An object of any other kind also gets an
+// annotation that names the declared fields, so that a field which is taken out
+// of the declaration is taken off the object.
+//
+// # Whose an object is
+//
+// An object that a run creates gets [ManagedLabel], and [OwnerLabel] if the run
+// has an [Owner]. One that it finds or repairs gets neither, so [Remove] leaves it.
+// An RBAC object annotated rbac.authorization.kubernetes.io/autoupdate: "false"
+// belongs to an admin, and is reported as [Kept]. To take back only what one run
+// created, give it a [Journal].
+//
+// # Requests
+//
+// The engine uses get, list, create, update and delete, so it works the same on
+// fake clients. It retries conflicts, throttling and transient errors within the
+// limit of [RetryFor], returns a 403 at once, and never waits for a workload.
 package workflow

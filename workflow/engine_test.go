@@ -67,7 +67,7 @@ func TestOnlyADifferenceInMeaningIsWritten(t *testing.T) {
 		"data":                     {configMap("x", "k", "1"), configMap("x", "k", "2"), workflow.Updated, []string{`- data[k] "1"`, `+ data[k] "2"`}},
 		"a pasted token":           {configMap("x", "k", "abcdef.0123456789abcdef"), configMap("x", "k", "2"), workflow.Updated, []string{"~ data[k]"}},
 		"a secret":                 {secret("", "one"), secret("", "two"), workflow.Updated, []string{"~ data[k]"}},
-		"a secret's type":          {secret("a/b", "one"), secret("", "one"), workflow.Recreated, []string{"- type a/b", "+ type Opaque"}},
+		"a secret's type":          {secret("a/b", "one"), secret("Opaque", "one"), workflow.Recreated, []string{"- type a/b", "+ type Opaque"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
@@ -198,4 +198,39 @@ func TestARefusedListFallsBackToGets(t *testing.T) {
 	client.PrependReactor("list", "*", fail(-1, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no"))))
 	tu.Equal(t, apply(t, client, manyRoles(5)...).Changed(), false)
 	tu.Equal(t, client.Take().Count("get"), 5)
+}
+
+func TestCreateOnlySendsNothingButCreates(t *testing.T) {
+	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+		apply(t, b.Client, configMap("old", "k", "theirs"))
+		task := workflow.Objects("test", configMap("old", "k", "ours"), configMap("a"), configMap("b")).WithLabels(map[string]string{"team": "a"}).CreateOnly()
+		dry := tu.Must(workflow.Run(t.Context(), b.Client, []workflow.Task{task}, workflow.DryRun()))(t)
+		b.Take()
+		report := tu.Must(workflow.Run(t.Context(), b.Client, []workflow.Task{task}, workflow.Owner("me")))(t)
+		b.Take().Within(t, 3, 3)
+		tu.Equal(t, report.Entries, dry.Entries)
+		tu.Contains(t, report.String(), "ConfigMap default/old unchanged (already there", "ConfigMap default/a created")
+
+		configMaps := b.Client.CoreV1().ConfigMaps("default")
+		tu.Equal(t, tu.Must(configMaps.Get(t.Context(), "old", metav1.GetOptions{}))(t).Data["k"], "theirs")
+		tu.Equal(t, tu.Must(configMaps.Get(t.Context(), "a", metav1.GetOptions{}))(t).Labels, map[string]string{"team": "a"})
+		tu.Equal(t, tu.Must(workflow.Permissions([]workflow.Task{task}))(t), []workflow.Permission{{Verb: "create", Resource: "configmaps", Namespace: "default"}})
+	})
+	tu.Fails(t, workflow.Validate([]workflow.Task{ownRead.CreateOnly()}), "CreateOnly is for a task of Objects")
+}
+
+func TestBeforeUpdateCanKeepWhatOthersChanged(t *testing.T) {
+	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+		apply(t, b.Client, configMap("a", "k", "theirs"), configMap("b", "k", "wrong"), configMap("c", "k", "ours"))
+		task := workflow.Objects("test", configMap("a", "k", "ours"), configMap("b", "k", "ours"), configMap("c", "k", "ours"), configMap("d", "k", "ours"))
+		report := tu.Must(workflow.Run(t.Context(), b.Client, []workflow.Task{task.BeforeUpdate(func(live, next workflow.Object) {
+			if name := live.GetName(); name == "c" || name == "d" {
+				t.Errorf("called for %s, which needs no update", name)
+			}
+			if live.(*corev1.ConfigMap).Data["k"] == "theirs" {
+				next.(*corev1.ConfigMap).Data["k"] = "theirs"
+			}
+		})}))(t)
+		tu.Contains(t, report.String(), "default/a unchanged", "default/b updated", "default/d created")
+	})
 }

@@ -35,7 +35,7 @@ func fail(n int, err error) k8stesting.ReactionFunc {
 	}
 }
 
-func TestPassingFaultsAreRetriedWithinABound(t *testing.T) {
+func TestTransientErrorsAreRetriedWithinABound(t *testing.T) {
 	for name, fault := range map[string]error{
 		"conflict":  apierrors.NewConflict(schema.GroupResource{}, "x", errors.New("modified")),
 		"429":       apierrors.NewTooManyRequests("slow down", 1),
@@ -136,4 +136,9 @@ func TestTheRightAdviceForEachRefusal(t *testing.T) {
 	tu.Fails(t, get(otherCA, "/api/v1"), "server address and CA")
 	tu.Fails(t, get(cp.Admin(), "/apis/none.example/v1/things/x"), "does not serve this resource")
 	tu.Omits(t, get(cp.Admin(), "/api/v1/namespaces/default/configmaps/x").Error(), "does not serve")
+}
+
+func TestAServersMessageStaysOnOneLine(t *testing.T) {
+	err := workflow.Do(t.Context(), "get", workflow.Ref{Resource: "secrets"}, func() error { return apierrors.NewBadRequest("no\nerror: forged") })
+	tu.Fails(t, err, `no\nerror: forged`)
 }

@@ -2,11 +2,12 @@ package workflow
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strconv"
 	"strings"
 
-	rbacv1 "k8s.io/api/rbac/v1"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 )
 
 // Permission is one thing that a caller may do. An empty Namespace means all of
@@ -36,22 +37,32 @@ func (p Permission) String() string {
 // run, repair and remove the tasks. A [Func] adds only what it was given with
 // [Task.WithPermissions]. It fails if a task is invalid.
 func Permissions(tasks []Task) ([]Permission, error) {
-	tasks, err := validate(tasks, nil)
+	tasks, err := validate(tasks, newOptions(nil), false)
 	if err != nil {
 		return nil, err
 	}
-	var all []Permission
+	var (
+		all    []Permission
+		memory apply.Memory
+	)
 	yetToExist := map[string]bool{}
-	for _, t := range tasks {
-		all = append(all, t.permissions...)
-		for _, d := range t.declared {
-			all = append(all, d.permissions()...)
-			if d.kind.stage == namespaceStage {
-				yetToExist[d.want.GetName()] = true
-			}
+	for len(tasks) > 0 {
+		t := tasks[0]
+		if tasks = tasks[1:]; len(t.offline) > 0 {
+			tasks = slices.Concat(t.offline, tasks)
 		}
-		for _, l := range listings(len(t.declared), func(i int) declaration { return t.declared[i] }) {
-			all = append(all, Permission{Verb: "list", Group: l.kind.gvk.Group, Resource: l.kind.resource, Namespace: l.namespace})
+		declared, err := apply.Resolve(context.Background(), nil, &memory, t.objects.declared)
+		if err != nil {
+			return nil, taskError(t.name, public(err))
+		}
+		all = append(all, t.permissions...)
+		for _, p := range apply.Permissions(declared, t.createOnly) {
+			all = append(all, Permission(p))
+		}
+		for _, d := range declared {
+			if d.IsNamespace() {
+				yetToExist[d.Ref().Name] = true
+			}
 		}
 	}
 	for i, p := range all {
@@ -65,24 +76,4 @@ func Permissions(tasks []Task) ([]Permission, error) {
 			strings.Compare(a.Resource, b.Resource), strings.Compare(a.Verb, b.Verb), strings.Compare(a.Name, b.Name))
 	})
 	return slices.Compact(all), nil
-}
-
-func (d declaration) permissions() []Permission {
-	ref := d.ref()
-	on := func(verb, name string) Permission {
-		return Permission{Verb: verb, Group: ref.Group, Resource: ref.Resource, Namespace: ref.Namespace, Name: name}
-	}
-	// A create is authorized before its name is known, and so is its escalate.
-	needed := []Permission{on("get", ref.Name), on("create", ""), on("update", ref.Name)}
-	if d.kind.stage != namespaceStage {
-		needed = append(needed, on("delete", ref.Name))
-	}
-	if role, _ := binding(d.want); role != nil {
-		bind := on("bind", role.Name)
-		bind.Resource = strings.ToLower(role.Kind) + "s"
-		needed = append(needed, bind)
-	} else if ref.Group == rbacv1.GroupName {
-		needed = append(needed, on("escalate", ""))
-	}
-	return needed
 }

@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 )
 
 // Render writes what the tasks would create on an empty server, as YAML for
@@ -17,68 +15,63 @@ import (
 // writes nothing if any task is invalid.
 //
 // Declared Secrets are left out. The report has those, as [Kept], and the tasks
-// that had nothing to render. Of the options, only [Skip] has an effect.
+// that had nothing to render. Of the options, only [Skip] and [Owner] have an effect.
 func Render(w io.Writer, tasks []Task, opts ...Option) (Report, error) {
-	report := Report{Entries: []Entry{}}
-	tasks, err := validate(tasks, newRun(nil, opts).skip)
+	chosen := newOptions(opts)
+	r := renderer{options: newOptions(nil), report: Report{Entries: []Entry{}}}
+	r.skip, r.owner = chosen.skip, chosen.owner
+	tasks, err := validate(tasks, r.options, false)
 	if err != nil {
-		return report, err
+		return r.report, err
 	}
-	var out bytes.Buffer
 	for _, t := range tasks {
-		if t.apply != nil && t.render == nil {
-			report.PassedOver = append(report.PassedOver, t.name)
+		if t.apply != nil && t.render == nil && len(t.offline) == 0 {
+			r.report.PassedOver = append(r.report.PassedOver, t.name)
+		} else if err := r.render(t.name, t, nil); err != nil {
+			return r.report, taskError(t.name, err)
+		}
+	}
+	_, err = r.out.WriteTo(w)
+	return r.report, err
+}
+
+type renderer struct {
+	options
+	report Report
+	out    bytes.Buffer
+}
+
+// render adds t, which is the task of this name or one of its offline tasks.
+func (r *renderer) render(name string, t Task, outer map[string]string) error {
+	if t.render == nil && len(t.offline) > 0 {
+		for _, inner := range t.offline {
+			if err := r.render(name, inner, t.labelsUnder(outer, r.owner)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	objs, err := t.collect(outer, r.owner, func(t Task) func() ([]Object, error) { return t.render })
+	if err != nil {
+		return invalid(err)
+	}
+	ordered := make([]apply.Object, len(objs))
+	for i, obj := range objs {
+		ordered[i] = obj
+	}
+	apply.Order(ordered, t.render != nil)
+	for _, obj := range ordered {
+		if _, ok := obj.(*corev1.Secret); ok {
+			ref := Ref{Resource: "secrets", Kind: "Secret", Namespace: obj.GetNamespace(), Name: obj.GetName()}
+			r.report.Entries = append(r.report.Entries, Entry{Task: name, Ref: ref, Action: Kept, Note: "Secrets are not rendered"})
 			continue
 		}
-		objs, err := t.Objects()
+		doc, err := apply.YAML(obj)
 		if err != nil {
-			return report, invalid(taskError(t.name, err))
+			return fmt.Errorf("render %q: %w", obj.GetName(), err)
 		}
-		for _, obj := range inStages(objs) {
-			if _, ok := obj.(*corev1.Secret); ok {
-				ref := kindOf(obj).ref(obj.GetNamespace(), obj.GetName())
-				report.Entries = append(report.Entries, Entry{Task: t.name, Ref: ref, Action: Kept, Note: "Secrets are not rendered"})
-				continue
-			}
-			doc, err := toYAML(obj)
-			if err != nil {
-				return report, taskError(t.name, fmt.Errorf("render %q: %w", obj.GetName(), err))
-			}
-			out.WriteString("---\n")
-			out.Write(doc)
-		}
+		r.out.WriteString("---\n")
+		r.out.Write(doc)
 	}
-	_, err = out.WriteTo(w)
-	return report, err
-}
-
-// inStages orders objects as the engine writes them. Kinds that it does not
-// know stay in the order given.
-func inStages(objs []Object) []Object {
-	stageOf := func(obj Object) stage {
-		if k := kindOf(obj); k != nil {
-			return k.stage
-		}
-		return objectStage
-	}
-	slices.SortStableFunc(objs, func(a, b Object) int { return int(stageOf(a) - stageOf(b)) })
-	return objs
-}
-
-func toYAML(obj Object) ([]byte, error) {
-	k := kindOf(obj)
-	if k != nil {
-		obj.GetObjectKind().SetGroupVersionKind(k.gvk)
-	}
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
-	if err != nil {
-		return nil, err
-	}
-	// Go structs cannot leave these out, and GitOps tools would show them as drift.
-	unstructured.RemoveNestedField(fields, "metadata", "creationTimestamp")
-	delete(fields, "status")
-	if k != nil && k.stage == namespaceStage {
-		delete(fields, "spec")
-	}
-	return yaml.Marshal(fields)
+	return nil
 }

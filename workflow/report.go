@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 // Action is what happened to an object, or in a dry run what would.
@@ -28,13 +31,9 @@ type Ref struct {
 	Name      string `json:"name"`
 }
 
-// String returns the kind, then the name after its namespace if it has one.
-func (r Ref) String() string {
-	if r.Namespace == "" {
-		return r.Kind + " " + r.Name
-	}
-	return r.Kind + " " + r.Namespace + "/" + r.Name
-}
+// String returns the kind, then the name after its namespace if it has one. Like the
+// other String methods here, it escapes the characters that are not printable.
+func (r Ref) String() string { return redact.Line(apply.Ref(r).String()) }
 
 // Entry is what a task did to one object.
 type Entry struct {
@@ -47,6 +46,10 @@ type Entry struct {
 	Note string   `json:"note,omitempty"`
 }
 
+func entryOf(r apply.Result) Entry {
+	return Entry{Task: r.Task, Ref: Ref(r.Ref), Action: Action(r.Action), Diff: r.Diff, Note: r.Note}
+}
+
 // Changed reports whether the object was written.
 func (e Entry) Changed() bool { return e.Action != Unchanged && e.Action != Kept }
 
@@ -56,7 +59,11 @@ func (e Entry) String() string {
 	if e.Note != "" {
 		line += " (" + e.Note + ")"
 	}
-	return strings.Join(append([]string{line}, e.Diff...), "\n    ")
+	line = redact.Line(line)
+	for _, change := range e.Diff {
+		line += "\n    " + redact.Line(change)
+	}
+	return line
 }
 
 // Report is the outcome of a run, as far as it got. Its order follows the
@@ -64,7 +71,7 @@ func (e Entry) String() string {
 type Report struct {
 	DryRun  bool    `json:"dryRun"`
 	Entries []Entry `json:"entries"`
-	// PassedOver names the tasks that had nothing to remove or render.
+	// PassedOver names the tasks that were skipped, since they had nothing to remove or render.
 	PassedOver []string `json:"passedOver,omitempty"`
 	// Warnings are for the person who asked for the run.
 	Warnings []string `json:"warnings,omitempty"`
@@ -73,17 +80,17 @@ type Report struct {
 // Changed reports whether any object was written, or in a dry run would be.
 func (r Report) Changed() bool { return slices.ContainsFunc(r.Entries, Entry.Changed) }
 
-// String returns the entries, the tasks passed over and the warnings, a line each.
+// String returns the entries, the skipped tasks and the warnings, a line each.
 func (r Report) String() string {
 	var b strings.Builder
 	for _, e := range r.Entries {
 		fmt.Fprintln(&b, e)
 	}
 	for _, name := range r.PassedOver {
-		fmt.Fprintf(&b, "task %s passed over\n", name)
+		fmt.Fprintf(&b, "task %s skipped\n", name)
 	}
 	for _, w := range r.Warnings {
-		fmt.Fprintln(&b, "warning:", w)
+		fmt.Fprintln(&b, "warning:", redact.Lines(w))
 	}
 	if r.DryRun {
 		fmt.Fprintln(&b, "dry run: nothing was written")

@@ -5,23 +5,26 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
 // Run checks the input of every task, then runs them in order and stops at the
 // first that fails. It returns the report so far with any error.
 func Run(ctx context.Context, client kubernetes.Interface, tasks []Task, opts ...Option) (Report, error) {
-	return newRun(client, opts).execute(ctx, tasks, applying)
+	return start(ctx, client, tasks, opts, applying)
 }
 
-// Remove undoes the tasks, last first. It deletes the declared objects that have
-// [ManagedLabel], reports the others as [Kept], and never deletes a Namespace.
+// Remove undoes the tasks, last first. It deletes the declared objects that a run
+// with the same [Owner] created, reports the others as [Kept], and never deletes
+// a Namespace, or a CRD that still has objects.
 func Remove(ctx context.Context, client kubernetes.Interface, tasks []Task, opts ...Option) (Report, error) {
-	return newRun(client, opts).execute(ctx, tasks, removing)
+	return start(ctx, client, tasks, opts, removing)
 }
 
 type direction bool
@@ -37,44 +40,31 @@ type run struct {
 	client kubernetes.Interface
 	// parent is the step of the Func that made the call, if one did.
 	parent *Step
-	*learned
+	// preview is true for a nested run that stays out of its parent's report.
+	preview bool
+	memory  *apply.Memory
 }
 
-// learned is what a run has found out about the server. Nested runs share it.
-type learned struct {
-	// expectEmpty is set by a miss, and cleared by an AlreadyExists.
-	expectEmpty atomic.Bool
-	// gone holds the objectKeys that a dry run would have deleted by now.
-	gone sync.Map
-}
-
-func newRun(client kubernetes.Interface, opts []Option) *run {
-	r := &run{options: options{concurrency: defaultConcurrency}, client: client, learned: &learned{}}
-	return r.with(opts)
-}
-
-func (r *run) with(opts []Option) *run {
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&r.options)
-		}
+func start(ctx context.Context, client kubernetes.Interface, tasks []Task, opts []Option, dir direction) (Report, error) {
+	var throttled atomic.Int64
+	r := &run{options: newOptions(opts), client: client, memory: &apply.Memory{}}
+	report, err := r.execute(request.CountThrottled(request.WithCache(ctx), &throttled), tasks, dir)
+	if n := throttled.Load(); n > 0 {
+		report.Warnings = append(report.Warnings, fmt.Sprintf("the API server is throttling requests, which slowed this run (retries: %d)", n))
 	}
-	return r
+	return report, err
 }
 
 func (r *run) execute(ctx context.Context, tasks []Task, dir direction) (Report, error) {
 	report := Report{DryRun: r.dryRun, Entries: []Entry{}}
-	tasks, err := validate(tasks, r.skip)
-	if r.concurrency < 1 {
-		err = errors.Join(err, fmt.Errorf("concurrency is %d, and must be at least 1", r.concurrency))
-	}
+	tasks, err := validate(tasks, r.options, true)
 	if r.client == nil {
-		err = errors.Join(err, errors.New("the client is nil"))
+		err = invalid(errors.Join(err, errors.New("the client is nil")))
 	}
 	if err != nil {
-		return report, invalid(err)
+		return report, err
 	}
-	if dir == removing {
+	if ctx = r.context(ctx); dir == removing {
 		slices.Reverse(tasks)
 	}
 	for _, t := range tasks {
@@ -105,17 +95,31 @@ func (r *run) executeTask(ctx context.Context, t Task, dir direction, report *Re
 		}
 	}
 	step := &Step{
-		Client: r.client, DryRun: r.dryRun, All: r.all, Labels: t.ownLabels(),
-		run: r, report: report, task: t.name, total: len(t.declared), log: klog.FromContext(ctx),
+		Client: r.client, DryRun: r.dryRun, All: r.all,
+		run: r, report: report, task: t.name, total: len(t.objects.declared), log: klog.FromContext(ctx), journal: apply.JournalOf(ctx),
 	}
-	if r.parent != nil {
-		step.task, step.Labels = r.parent.task, overlay(r.parent.Labels, step.Labels)
-		r.parent.expect(step.total)
-	} else if r.progress != nil {
-		r.progress(Progress{Task: t.name, Total: step.total})
+	if r.parent == nil {
+		if step.Labels = t.labelsUnder(nil, r.owner); r.progress != nil {
+			r.progress(Progress{Task: t.name, Total: step.total})
+		}
+	} else {
+		step.task, step.Labels = r.parent.task, t.labelsUnder(r.parent.Labels, r.owner)
+		if !r.preview {
+			r.parent.expect(step.total)
+		}
 	}
 	if fn != nil {
+		if request.HasRetryLimit(ctx) {
+			// client-go's own retries would outlast the limit that the caller chose.
+			step.Client = request.Once(r.client)
+		}
 		return fn(ctx, step)
 	}
-	return step.reconcile(ctx, t.declared, dir)
+	engine := step.engine()
+	engine.Removing, engine.Done = dir == removing, func(result apply.Result) { step.announce(entryOf(result)) }
+	if engine.CreateOnly = t.createOnly; t.beforeUpdate != nil {
+		engine.BeforeUpdate = func(live, next apply.Object) { t.beforeUpdate(live, next) }
+	}
+	report.Entries = slices.Grow(report.Entries, len(t.objects.declared))
+	return public(engine.Do(ctx, t.objects.declared, func(result apply.Result) { report.Entries = append(report.Entries, entryOf(result)) }))
 }

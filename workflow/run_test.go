@@ -54,13 +54,13 @@ func TestEveryProblemIsReportedBeforeAnyRequest(t *testing.T) {
 	homeless.Namespace, misplaced.Namespace = "", "default"
 	_, err := workflow.Run(t.Context(), client, []workflow.Task{
 		workflow.Objects("fine", configMap("fine", "k", "1")),
-		workflow.Objects("objects", homeless, misplaced, configMap(""), configMap("Capital"), &corev1.Pod{}, (*corev1.Secret)(nil)),
+		workflow.Objects("objects", homeless, misplaced, configMap(""), configMap("Capital"), &metav1.PartialObjectMetadata{}, (*corev1.Secret)(nil)),
 		workflow.Objects("rival", configMap("fine", "k", "2")).WithLabels(map[string]string{"a": "not valid"}),
 		workflow.Func("empty", nil),
 		{},
 	}, workflow.Skip("typo"), workflow.Concurrency(0))
 
-	tu.Fails(t, err, `task "objects": ConfigMap homeless: metadata.namespace is empty`, "is cluster-scoped", "metadata.name is empty", "Capital", "*v1.Pod",
+	tu.Fails(t, err, `task "objects": ConfigMap homeless: metadata.namespace is empty`, "is cluster-scoped", "metadata.name is empty", "Capital", "*v1.PartialObjectMetadata",
 		"an object is nil", "declared twice", `"not valid"`, "the function is nil", "task 4 has no name", `cannot skip "typo": the tasks are fine, objects`, "concurrency is 0")
 	tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
 	client.Take().Within(t, 0, 0)
@@ -118,7 +118,7 @@ func TestRemove(t *testing.T) {
 ClusterRole r deleted
 ConfigMap default/theirs kept (another installer made it)
 Namespace ours kept (namespaces are never deleted)
-task check passed over
+task check skipped
 `)
 		tu.Equal(t, dry.Entries, report.Entries)
 		tu.Equal(t, tu.Must(workflow.Remove(ctx, b.Client, declared))(t).Changed(), false)
@@ -155,5 +155,5 @@ metadata:
   name: c
   namespace: default
 `)
-	tu.Equal(t, report.String(), "Secret default/s kept (Secrets are not rendered)\ntask wait passed over\n")
+	tu.Equal(t, report.String(), "Secret default/s kept (Secrets are not rendered)\ntask wait skipped\n")
 }

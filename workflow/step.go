@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 )
 
-// Step is what a [Func] is given: the client, the terms of the run, and the way
+// Step is what a [Func] is given: the client, the options of the run, and the way
 // into its report. It is valid until the function returns.
 type Step struct {
 	Client kubernetes.Interface
@@ -20,9 +23,10 @@ type Step struct {
 	// Labels belong on any object that the function creates by itself.
 	Labels map[string]string
 
-	run  *run
-	task string
-	log  klog.Logger
+	run     *run
+	task    string
+	log     klog.Logger
+	journal *apply.Journal
 
 	mu          sync.Mutex
 	report      *Report
@@ -30,7 +34,8 @@ type Step struct {
 }
 
 // Run runs tasks as part of this step: with its labels and options, and into
-// its report. It also returns their part of that report.
+// its report. It also returns their part of that report. With [DryRun], in a run
+// that is not dry itself, it is [Step.Preview].
 func (s *Step) Run(ctx context.Context, tasks []Task, opts ...Option) (Report, error) {
 	return s.nested(ctx, tasks, opts, applying)
 }
@@ -40,21 +45,47 @@ func (s *Step) Remove(ctx context.Context, tasks []Task, opts ...Option) (Report
 	return s.nested(ctx, tasks, opts, removing)
 }
 
-func (s *Step) nested(ctx context.Context, tasks []Task, opts []Option, dir direction) (Report, error) {
-	r := *s.run
-	r.parent, r.skip = s, nil
-	report, err := r.with(opts).execute(ctx, tasks, dir)
+// Preview returns what [Step.Run] would do. It writes nothing, and leaves no trace
+// in the step's report or progress.
+func (s *Step) Preview(ctx context.Context, tasks []Task, opts ...Option) (Report, error) {
+	return s.child(opts, true).execute(ctx, tasks, applying)
+}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.report.Entries = append(s.report.Entries, report.Entries...)
-	s.report.Warnings = append(s.report.Warnings, report.Warnings...)
+// PreviewRemoval is [Step.Preview] for [Step.Remove].
+func (s *Step) PreviewRemoval(ctx context.Context, tasks []Task, opts ...Option) (Report, error) {
+	return s.child(opts, true).execute(ctx, tasks, removing)
+}
+
+// Owns reports whether obj was created by a run with this step's [Owner].
+func (s *Step) Owns(obj metav1.Object) bool { return apply.Owns(s.Labels, obj) }
+
+func (s *Step) child(opts []Option, preview bool) *run {
+	inherited := s.run.options
+	inherited.skip = nil
+	r := &run{options: inherited.with(opts), client: s.run.client, parent: s, memory: s.run.memory}
+	if r.preview = preview || r.dryRun && !s.run.dryRun; r.preview {
+		r.dryRun, r.memory = true, r.memory.Scratch()
+	}
+	return r
+}
+
+func (s *Step) nested(ctx context.Context, tasks []Task, opts []Option, dir direction) (Report, error) {
+	r := s.child(opts, false)
+	report, err := r.execute(ctx, tasks, dir)
+	if !r.preview {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.report.Entries = append(s.report.Entries, report.Entries...)
+		s.report.Warnings = append(s.report.Warnings, report.Warnings...)
+	}
 	return report, err
 }
 
 // Record reports what the function did to an object by itself. It fills in e.Task.
 func (s *Step) Record(e Entry) {
-	e.Task = s.task
+	if e.Task = s.task; !s.DryRun {
+		s.journal.Recorded(s.engine(), apply.Ref(e.Ref), apply.Action(e.Action))
+	}
 	s.expect(1)
 	s.announce(e)
 
@@ -70,21 +101,33 @@ func (s *Step) Warnf(format string, args ...any) {
 	s.report.Warnings = append(s.report.Warnings, fmt.Sprintf(format, args...))
 }
 
+func (s *Step) engine() *apply.Run {
+	return &apply.Run{Client: s.run.client, Task: s.task, Labels: s.Labels, DryRun: s.DryRun, All: s.All, Concurrency: s.run.concurrency, Memory: s.run.memory}
+}
+
+// outermost returns the step that progress is counted in, or nil inside a preview.
+func (s *Step) outermost() *Step {
+	for ; s.run.parent != nil; s = s.run.parent {
+		if s.run.preview {
+			return nil
+		}
+	}
+	return s
+}
+
 // expect adds a nested run's objects to the total of the outermost step.
 func (s *Step) expect(objects int) {
-	for s.run.parent != nil {
-		s = s.run.parent
+	if s = s.outermost(); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.total += objects
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.total += objects
 }
 
 // announce tells the log and the progress callback of an entry as it happens.
 // The report gets it later, in a stable order.
 func (s *Step) announce(e Entry) {
-	if s.run.parent != nil {
-		s.run.parent.announce(e)
+	if s = s.outermost(); s == nil {
 		return
 	}
 	if e.Changed() {

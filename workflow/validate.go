@@ -6,124 +6,105 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 )
 
-// declare checks obj and takes a copy, in the form that the server would store.
-func declare(obj Object) (declaration, error) {
-	if isNil(obj) {
-		return declaration{}, errors.New("an object is nil")
-	}
-	k := kindOf(obj)
-	if k == nil {
-		return declaration{}, fmt.Errorf("%T %q: the engine does not know this kind; use the manifests package for it", obj, obj.GetName())
-	}
-	d := declaration{kind: k, want: clone(obj)}
-	if err := checkMeta(k, obj); err != nil {
-		return declaration{}, fmt.Errorf("%s: %w", d.ref(), err)
-	}
-	// An object read from a server can be declared as it is.
-	d.want.SetResourceVersion("")
-	d.want.SetUID("")
-	d.want.SetManagedFields(nil)
-	k.complete(d.want)
-	return d, nil
-}
+// ErrInvalid matches the error of a workflow that was refused for its input,
+// before any request. Running it again will not help.
+var ErrInvalid = errors.New("invalid input")
 
-func checkMeta(k *kind, obj Object) error {
-	name, namespace := obj.GetName(), obj.GetNamespace()
-	switch {
-	case name == "":
-		return errors.New("metadata.name is empty")
-	case k.namespaced && namespace == "":
-		return errors.New("metadata.namespace is empty, and this kind needs one")
-	case !k.namespaced && namespace != "":
-		return errors.New("metadata.namespace is set, and this kind is cluster-scoped")
-	}
-	if problems := k.checkName(name); len(problems) > 0 {
-		return fmt.Errorf("metadata.name: %s", strings.Join(problems, "; "))
-	}
-	if k.namespaced {
-		if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
-			return fmt.Errorf("metadata.namespace: %s", strings.Join(problems, "; "))
-		}
-	}
-	return checkLabels(obj.GetLabels())
-}
-
-func checkLabels(labels map[string]string) error {
-	return metav1validation.ValidateLabels(labels, field.NewPath("labels")).ToAggregate()
+// Validate returns every problem for which [Run] would refuse the tasks and
+// options before its first request. It needs no server, and calls no [Func].
+func Validate(tasks []Task, opts ...Option) error {
+	_, err := validate(tasks, newOptions(opts), true)
+	return err
 }
 
 // validate returns the tasks that are not skipped, or every problem with them.
-func validate(tasks []Task, skip []string) ([]Task, error) {
+// toRun is false if no request will be made, and so no client is needed.
+func validate(tasks []Task, o options, toRun bool) ([]Task, error) {
 	var problems []error
 	names := make([]string, len(tasks))
 	for i, t := range tasks {
 		names[i] = t.name
 	}
-	for _, name := range skip {
+	for _, name := range o.skip {
 		if !slices.Contains(names, name) {
 			problems = append(problems, fmt.Errorf("cannot skip %q: the tasks are %s", name, strings.Join(names, ", ")))
 		}
 	}
 
 	var chosen []Task
-	declared := map[objectKey]Object{}
-	// Tasks often share one set of labels, and one complaint is enough.
-	badLabels := map[string]bool{}
+	v := validator{toRun, map[apply.Key]*apply.Declaration{}, map[string]bool{}}
 	for i, t := range tasks {
-		if slices.Contains(skip, t.name) {
+		if slices.Contains(o.skip, t.name) {
 			continue
 		}
 		chosen = append(chosen, t)
 		if t.name == "" {
 			problems = append(problems, fmt.Errorf("task %d has no name; make tasks with workflow.Objects or workflow.Func", i))
 		}
-		if t.err != nil {
-			problems = append(problems, taskError(t.name, t.err))
-		}
-		if err := t.checkLabels(); err != nil && !badLabels[fmt.Sprint(t.labels)] {
-			badLabels[fmt.Sprint(t.labels)] = true
+		for _, err := range v.check(t) {
 			problems = append(problems, taskError(t.name, err))
 		}
-		for _, d := range t.declared {
-			if other, ok := declared[d.key()]; ok && !equality.Semantic.DeepEqual(other, d.want) {
-				problems = append(problems, taskError(t.name, fmt.Errorf("%s is declared twice, with different content", d.ref())))
-			}
-			declared[d.key()] = d.want
-		}
+	}
+	if o.concurrency < 1 {
+		problems = append(problems, fmt.Errorf("concurrency is %d, and must be at least 1", o.concurrency))
+	}
+	if o.retryFor != nil && *o.retryFor < 0 {
+		problems = append(problems, fmt.Errorf("the limit for retries is %s, and must not be negative", *o.retryFor))
+	}
+	if o.owner != nil {
+		problems = append(problems, dnslabel.CheckOptional("owner", *o.owner))
 	}
 	return chosen, invalid(errors.Join(problems...))
 }
 
-// ErrInvalid matches the error of a workflow that was refused for its input,
-// before any request. Running it again will not help.
-var ErrInvalid = errors.New("invalid input")
+type validator struct {
+	toRun    bool
+	declared map[apply.Key]*apply.Declaration
+	// Tasks often share one set of labels, and one complaint is enough.
+	badLabels map[string]bool
+}
+
+func (v validator) check(t Task) []error {
+	var problems []error
+	if err := t.problem(); err != nil {
+		problems = append(problems, err)
+	}
+	if err := checkLabels(t.labels); err != nil && !v.badLabels[fmt.Sprint(t.labels)] {
+		v.badLabels[fmt.Sprint(t.labels)] = true
+		problems = append(problems, err)
+	}
+	for i, d := range t.objects.declared {
+		if other := v.declared[d.Key()]; other != nil && !d.Same(*other) {
+			problems = append(problems, fmt.Errorf("%s is declared twice, with different content", d.Ref()))
+		}
+		if v.declared[d.Key()] = &t.objects.declared[i]; v.toRun && !d.Reachable() {
+			problems = append(problems, fmt.Errorf("%s is not of a kind that a clientset has; give the task a client for it with WithClient", d.Ref()))
+		}
+	}
+	for _, inner := range t.offline {
+		// Offline tasks may be alternatives to each other, and are never run.
+		problems = append(problems, validator{false, map[apply.Key]*apply.Declaration{}, v.badLabels}.check(inner)...)
+	}
+	return problems
+}
+
+func checkLabels(labels map[string]string) error {
+	if value, ok := labels[ManagedLabel]; ok && value != "true" {
+		return fmt.Errorf("labels: %s is set by the engine", ManagedLabel)
+	}
+	if err := dnslabel.CheckOptional("labels: "+OwnerLabel, labels[OwnerLabel]); err != nil {
+		return err
+	}
+	return apply.CheckLabels(labels)
+}
 
 func invalid(err error) error {
 	if err == nil {
 		return nil
 	}
 	return reworded{err.Error(), errors.Join(ErrInvalid, err)}
-}
-
-func (t Task) checkLabels() error {
-	if _, ok := t.labels[ManagedLabel]; ok {
-		return fmt.Errorf("labels: %s is set by the engine", ManagedLabel)
-	}
-	return checkLabels(t.labels)
-}
-
-// objectKey identifies an object in less memory than a Ref does.
-type objectKey struct {
-	kind            *kind
-	namespace, name string
-}
-
-func (d declaration) key() objectKey {
-	return objectKey{d.kind, d.want.GetNamespace(), d.want.GetName()}
 }

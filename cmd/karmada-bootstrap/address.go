@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -26,34 +27,44 @@ func addressFlags(cmd *cobra.Command, endpointDefault, caDefault string) *addres
 
 // overrideFlags is addressFlags for a command that has a kubeconfig to fall back on.
 func overrideFlags(cmd *cobra.Command) *address {
-	return addressFlags(cmd, " (default the published one, else the kubeconfig's)", " (default the kubeconfig's)")
+	return addressFlags(cmd, " (default the chosen one, else the kubeconfig's)", " (default the chosen one, else the kubeconfig's)")
 }
 
-// info takes from config what the flags leave open.
-func (a *address) info(config *rest.Config) (clusterinfo.Info, error) {
-	source := rest.Config{Host: cmp.Or(a.endpoint, config.Host), TLSClientConfig: config.TLSClientConfig}
-	if a.caFile != "" {
-		source.TLSClientConfig = rest.TLSClientConfig{CAFile: a.caFile}
+// chosen returns what the flags name.
+func (a *address) chosen() (info clusterinfo.Info, err error) {
+	var endpointErr, caErr error
+	if a.endpoint != "" {
+		info.Server, endpointErr = clusterinfo.ParseEndpoint(a.endpoint)
 	}
-	info, err := clusterinfo.FromRESTConfig(&source)
-	return info, wrongCall(err)
+	if a.caFile != "" {
+		info.CA, caErr = readCA(a.cmd, a.caFile)
+	}
+	return info, usage(errors.Join(endpointErr, caErr))
 }
 
 // connect returns a client, and what to publish.
-func (a *address) connect(c *connection) (kubernetes.Interface, clusterinfo.Info, error) {
+func (a *address) connect(c *connection) (kubernetes.Interface, *clusterinfo.Options, error) {
 	config, err := c.config()
 	if err != nil {
-		return nil, clusterinfo.Info{}, err
+		return nil, nil, err
 	}
-	info, err := a.info(config)
-	if err != nil {
-		return nil, clusterinfo.Info{}, err
+	opts := &clusterinfo.Options{}
+	if opts.Chosen, err = a.chosen(); err != nil {
+		return nil, nil, err
 	}
-	if own, err := (clusterinfo.Info{CA: config.CAData}).Pins(); err == nil {
-		if _, err := info.PinnedCA(own); err != nil {
+	source := config
+	if a.caFile != "" && config.Insecure {
+		source = &rest.Config{Host: config.Host}
+	}
+	if opts.Default, err = clusterinfo.DefaultFrom(source); err != nil {
+		return nil, nil, usage(err)
+	}
+	// Behind a gateway, the kubeconfig's CA is not expected to be the members'.
+	if own, err := opts.Default.Pins(); err == nil && a.caFile != "" && cmp.Or(opts.Chosen.Server, opts.Default.Server) == opts.Default.Server {
+		if _, err := opts.Chosen.PinnedCA(own); err != nil {
 			fmt.Fprintln(a.cmd.ErrOrStderr(), "warning: --ca-file lacks the CA that the kubeconfig trusts; check it with `karmada-bootstrap doctor`")
 		}
 	}
 	client, err := newClient(config)
-	return client, info, err
+	return client, opts, err
 }

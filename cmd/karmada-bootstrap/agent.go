@@ -1,108 +1,88 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func agentCommand() *cobra.Command {
-	add, opts := agentChange("add", "Give agents their rights, or bring them up to date", rbac.ValidateClusterName, addAgents)
-	updateClusterFlag(add, &opts.UpdateCluster)
-	// A reserved name can have been registered by other means, and must be removable.
-	removable := func(name string) error {
-		_, err := rbac.RemoveAgents(rbac.AgentOptions{}, name).Objects()
-		return err
-	}
-	remove, _ := agentChange("remove", "Take agents' rights away, whoever gave them", removable, rbac.RemoveAgents)
-	return group("agent", "Manage the rights of each cluster's agent", add, remove, agentList())
+	return group("agent", "Manage each cluster's agent on the control plane", agentAdd(), agentRemove(), agentPrune(), agentList())
 }
 
-// addAgents is rbac.Agents in the recorded cluster namespace, unless one is named.
-func addAgents(opts rbac.AgentOptions, names ...string) workflow.Task {
-	problems := make([]error, len(names))
-	for i, name := range names {
-		problems[i] = rbac.ValidateClusterName(name)
+func agentAdd() *cobra.Command {
+	cmd := &cobra.Command{Use: "add NAME...", Short: "Give agents their rights, or bring them up to date"}
+	var opts rbac.AgentOptions
+	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
+	updateClusterFlag(cmd, &opts.UpdateCluster)
+	run := agentFlags(cmd, rbac.ValidateClusterName)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		return run(args, func(names ...string) workflow.Task { return bootstrap.Agents(opts, names...) })
 	}
-	if opts.ClusterNamespace != "" || errors.Join(problems...) != nil {
-		return rbac.Agents(opts, names...)
+	return cmd
+}
+
+func agentRemove() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "remove NAME...", Short: "Cancel members' invitations and take their agents' rights, whoever gave them",
+		Long: `Cancel each name's invitation, and delete its agent's rights. Certificates cannot be revoked,
+so this is how a member is shut out. Its Cluster and its workloads stay.
+
+For a member that is gone for good, --delete-cluster deletes the Cluster too.
+A member that still runs leaves by itself, with "member leave".`,
 	}
-	return workflow.Func("agents", func(ctx context.Context, step *workflow.Step) error {
-		recorded, err := rbac.RecordedGenerator(ctx, step.Client)
-		if err != nil {
-			return fmt.Errorf("%w; or pass --cluster-namespace", err)
-		}
-		opts.ClusterNamespace = recorded.ClusterNamespace
-		_, err = step.Run(ctx, []workflow.Task{rbac.Agents(opts, names...)})
+	var opts invite.RemoveOptions
+	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
+	cmd.Flags().BoolVar(&opts.DeleteCluster, "delete-cluster", false, "also delete the Cluster, which must not be Ready")
+	cmd.Flags().BoolVar(&opts.DeleteWorkloads, "delete-workloads", false, "go on although workloads are placed on the cluster")
+	cmd.Flags().DurationVar(&opts.Wait, "wait", 2*time.Minute, "how long to wait for Karmada to finish deleting the Cluster; 0 not to wait")
+	// A reserved name can have been registered by other means, and must be removable.
+	run := agentFlags(cmd, func(name string) error {
+		_, err := rbac.RemoveAgents(rbac.AgentOptions{}, name).Objects()
 		return err
 	})
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if !opts.DeleteCluster && (opts.DeleteWorkloads || cmd.Flags().Changed("wait")) {
+			return usage(errors.New("--delete-workloads and --wait need --delete-cluster"))
+		}
+		return withHints(run(args, func(names ...string) workflow.Task { return invite.Remove(opts, names...) }),
+			hint{invite.ErrWorkloads, "nothing was changed; pass --delete-workloads to go on"},
+			hint{invite.ErrStillReady, "run `karmada-bootstrap member leave` on it; or shut it out without --delete-cluster, and run this again once it is not Ready, in about a minute"})
+	}
+	return cmd
+}
+
+func agentPrune() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "prune", Short: "Delete the rights of members that have left", Args: cobra.NoArgs,
+		Long: `Delete the rights and Leases of each member that has neither a Cluster nor an execution
+namespace, as "karmadactl unregister" leaves them. A member that is yet to join is kept.`,
+	}
+	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, invite.Prune()) }
+	return cmd
 }
 
 func updateClusterFlag(cmd *cobra.Command, value *bool) {
 	cmd.Flags().BoolVar(value, "update-cluster", false, "let the agent update its own Cluster, as it must to change its region or zone")
 }
 
-func agentChange(verb, short string, check func(string) error, task func(rbac.AgentOptions, ...string) workflow.Task) (*cobra.Command, *rbac.AgentOptions) {
-	cmd := &cobra.Command{Use: verb + " NAME...", Short: short}
-	conn, r, opts := karmadaFlags(cmd), runnerFlags(cmd), &rbac.AgentOptions{}
-	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
-	file := cmd.Flags().String("from-file", "", "read cluster names from this `file`, one a line; - for standard input")
+// agentFlags declares what add and remove share, and returns the function that runs their task.
+func agentFlags(cmd *cobra.Command, check func(string) error) func(args []string, task func(...string) workflow.Task) error {
+	conn, r, readClusters := karmadaFlags(cmd), runnerFlags(cmd), namesFlag(cmd, check)
 	concurrency := cmd.Flags().Int("concurrency", 16, "most requests in flight")
-	cmd.RunE = func(_ *cobra.Command, names []string) error {
-		if *file != "" {
-			more, err := readNames(cmd, *file, check)
-			if err != nil {
-				return wrongCall(err)
-			}
-			names = append(names, more...)
-		}
-		if len(names) == 0 {
-			return wrongCall(errors.New("no cluster is named, in the arguments or in --from-file"))
+	return func(args []string, task func(...string) workflow.Task) error {
+		names, err := readClusters(args)
+		if err != nil {
+			return err
 		}
 		r.more = append(r.more, workflow.Concurrency(*concurrency))
-		return r.runOn(conn, task(*opts, names...))
+		return r.runOn(conn, task(names...))
 	}
-	return cmd, opts
-}
-
-func agentList() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "Show who has rights, who lacks some, and whose Cluster is gone", Args: cobra.NoArgs}
-	conn, format := connectionFlags(cmd), formatFlag(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		client, err := conn.client()
-		if err != nil {
-			return err
-		}
-		agents, err := rbac.ListAgents(cmd.Context(), client)
-		if err != nil {
-			return err
-		}
-		return printList(cmd.OutOrStdout(), *format, agents, []string{"NAME", "CLUSTER", "RIGHTS"}, func(a rbac.AgentStatus) []string {
-			return []string{a.Name, string(a.Cluster), rights(a)}
-		})
-	}
-	return cmd
-}
-
-func rights(a rbac.AgentStatus) string {
-	var parts []string
-	add := func(label string, lines []string) {
-		if len(lines) > 1 {
-			parts = append(parts, fmt.Sprintf("%s: %s, and %d more", label, lines[0], len(lines)-1))
-		} else if len(lines) == 1 {
-			parts = append(parts, label+": "+lines[0])
-		}
-	}
-	add("lacking", a.Lacks)
-	add("too wide", a.Excess)
-	if len(parts) == 0 {
-		return "complete"
-	}
-	return strings.Join(parts, "; ")
 }

@@ -11,28 +11,64 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // For auth-provider: oidc.
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// requestTimeout is the API server's own limit for a request.
-const requestTimeout = time.Minute
+const (
+	// requestTimeout is the API server's own limit for a request.
+	requestTimeout = time.Minute
+	// minRequestTimeout leaves time to take a token back after a very short --timeout.
+	minRequestTimeout = 5 * time.Second
+	// usualRetries is about how long the library retries when it is given no limit.
+	usualRetries = 10 * time.Second
+)
 
 // connection holds the flags that say which server to use.
 type connection struct {
 	kubeconfig, context string
 	check               bootstrap.ServerCheck
+	as                  rest.ImpersonationConfig
+	// timeout is nil unless a flag limits requests.
+	timeout *time.Duration
+	cmd     *cobra.Command
 }
 
 func connectionFlags(cmd *cobra.Command) *connection {
-	c := &connection{}
+	c := &connection{cmd: cmd}
 	cmd.Flags().StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default $KUBECONFIG, ~/.kube/config, or the pod's service account)")
 	cmd.Flags().StringVar(&c.context, "context", "", "kubeconfig context to use")
+	cmd.Flags().StringVar(&c.as.UserName, "as", "", "`user` to impersonate")
+	cmd.Flags().StringArrayVar(&c.as.Groups, "as-group", nil, "`group` to impersonate; may be repeated")
+	cmd.Flags().StringVar(&c.as.UID, "as-uid", "", "`UID` to impersonate")
+	cmd.Flags().Func("request-timeout", "`time` to wait for the reply to one request; 0 for no limit (default 1m)", func(value string) error {
+		timeout, err := clientcmd.ParseTimeout(value)
+		if c.timeout = &timeout; timeout < 0 {
+			return errors.New("it is negative")
+		}
+		return err
+	})
+	cmd.PreRun = func(*cobra.Command, []string) { c.limitRequests() }
 	return c
+}
+
+// limitRequests keeps one request, and its retries, from outlasting a limit that the user gave.
+func (c *connection) limitRequests() {
+	flags := c.cmd.Flags()
+	if whole, err := flags.GetDuration("timeout"); err == nil && flags.Changed("timeout") && c.timeout == nil && whole < requestTimeout {
+		c.timeout = ptr.To(max(whole, minRequestTimeout))
+	}
+	if c.timeout != nil && *c.timeout > 0 && *c.timeout < requestTimeout {
+		c.cmd.SetContext(workflow.WithRetryFor(c.cmd.Context(), min(*c.timeout, usualRetries)))
+	}
 }
 
 // karmadaFlags is connectionFlags for a command that would do harm on a host cluster.
@@ -51,16 +87,29 @@ func (c *connection) guarded(tasks ...workflow.Task) []workflow.Task {
 }
 
 func (c *connection) config() (*rest.Config, error) {
-	config, err := c.load()
-	if err != nil {
-		return nil, wrongCall(fmt.Errorf("kubeconfig: %w", err))
+	ctx := context.Background()
+	if c.cmd != nil && c.cmd.Context() != nil {
+		ctx = c.cmd.Context()
 	}
-	// The server's own flow control answers with 429s, which client-go honours.
+	// A kubeconfig, or a file that it names, may be a pipe that nobody writes to.
+	config, err := textfile.Await(ctx, c.load)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, usage(fmt.Errorf("kubeconfig: %w", err))
+	}
+	// The server's own flow control answers with 429s, which are retried.
 	config.QPS = -1
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	config.UserAgent = "karmada-bootstrap/" + currentVersion()
-	config.Timeout = requestTimeout
+	config.Timeout = *cmp.Or(c.timeout, ptr.To(requestTimeout))
+	if c.as.UserName != "" {
+		config.Impersonate = c.as
+	} else if len(c.as.Groups) > 0 || c.as.UID != "" {
+		return nil, usage(errors.New("--as-group and --as-uid need --as"))
+	}
 	return config, nil
 }
 
@@ -83,7 +132,7 @@ func (c *connection) load() (*rest.Config, error) {
 			merged.CurrentContext = name
 		}
 	}
-	if _, err := kubeconfig.Cluster(merged, c.context); err != nil {
+	if err := kubeconfig.ReadFiles(merged, c.context); err != nil {
 		return nil, err
 	}
 	return clientcmd.NewNonInteractiveClientConfig(*merged, c.context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
@@ -109,7 +158,8 @@ func (c *connection) karmadaClient(ctx context.Context) (kubernetes.Interface, e
 func newClient(config *rest.Config) (kubernetes.Interface, error) {
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
-		return nil, wrongCall(fmt.Errorf("kubeconfig: %w", err))
+		return nil, usage(fmt.Errorf("kubeconfig: %w", err))
 	}
-	return client, nil
+	// The library retries within the user's limits, and says when the server is throttling.
+	return request.Once(client), nil
 }

@@ -14,26 +14,37 @@ import (
 func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Args: cobra.NoArgs,
-		Short: "Say why a registration would fail",
-		Long: `Check everything that registration needs, and print each finding with its fix.
-Nothing is changed without --probe. The exit code is 1 if any check fails.
+		Short: "Say why a member cannot join, or is down",
+		Long: `Check everything that joining needs, and the members that have joined, and print
+each finding with its fix. Nothing is changed without --probe. The exit code is 1
+if any check fails. A member that is down is a warning, and with --cluster-name a failure.
 
 Given --endpoint and --token, and neither --kubeconfig nor --context, it uses no
-kubeconfig and checks what a member can see.`,
+kubeconfig and checks what a member can see.
+
+With --member and a member cluster's kubeconfig, it examines the agent there.`,
 	}
 	var opts doctor.Options
 	conn, input, format, flags := connectionFlags(cmd), memberFlags(cmd), formatFlag(cmd), cmd.Flags()
 	flags.StringVar(&opts.Endpoint, "endpoint", "", "`URL` that the member uses (default the published one)")
-	flags.StringVar(&opts.ClusterName, "cluster-name", "", "also check this `name`, and its agent's rights")
-	flags.BoolVar(&opts.Probe, "probe", false, "make a short-lived token and CSR, follow them through, and delete them")
+	flags.StringVar(&opts.ClusterName, "cluster-name", "", "fail if the member of this `name` is down; before it joins, check the name and its rights")
+	flags.BoolVar(&opts.Probe, "probe", false, "join as a member would, with a short-lived token, and prove the certificate")
 	flags.DurationVar(&opts.Timeout, "timeout", 5*time.Second, "time limit of each check")
 	wait := flags.Duration("wait", 0, "repeat until healthy, for at most this long")
 	workloads := flags.String("workloads", "", "on any cluster, report only the workloads in this `namespace` that could not restart")
-	for _, other := range []string{"endpoint", "token", "discovery-token-ca-cert-hash", "ca-file", "cluster-name", "probe", "wait"} {
+	onMember := flags.Bool("member", false, "examine the agent on the member cluster that the kubeconfig names")
+	flags.StringVarP(&opts.Namespace, "namespace", "n", "", "with --member, the agent's `namespace` (default karmada-system)")
+	for _, other := range []string{"endpoint", "token", "discovery-token-ca-cert-hash", "ca-file", "ca-data", "cluster-name", "probe"} {
 		cmd.MarkFlagsMutuallyExclusive("workloads", other)
+		cmd.MarkFlagsMutuallyExclusive("member", other)
 	}
+	cmd.MarkFlagsMutuallyExclusive("workloads", "wait")
+	cmd.MarkFlagsMutuallyExclusive("workloads", "member")
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		if flags.Changed("namespace") && !*onMember {
+			return usage(errors.New("--namespace needs --member"))
+		}
 		if flags.Changed("workloads") {
 			client, err := conn.client()
 			if err != nil {
@@ -48,10 +59,13 @@ kubeconfig and checks what a member can see.`,
 		}
 		// On a member, $KUBECONFIG is the member's own.
 		asMember := opts.Endpoint != "" && !opts.Token.IsZero() && !conn.named() && !opts.Probe && opts.ClusterName == ""
-		if !asMember {
-			if opts.Admin, err = conn.config(); err != nil {
-				return err
-			}
+		if *onMember {
+			opts.Member, err = conn.config()
+		} else if !asMember {
+			opts.Admin, err = conn.config()
+		}
+		if err != nil {
+			return err
 		}
 		var report doctor.Report
 		if *wait > 0 {

@@ -1,13 +1,17 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func initCommand() *cobra.Command {
@@ -15,50 +19,65 @@ func initCommand() *cobra.Command {
 		Use: "init", Args: cobra.NoArgs,
 		Short: "Create or repair what `karmadactl register` needs on the control plane",
 		Long: `Create or repair cluster-info and the bootstrap RBAC. Running it again is safe,
-and objects that another installer made correctly are left unwritten.`,
+and objects that another installer made correctly are left unwritten.
+
+What a flag names is recorded on the control plane, and a run that leaves the flag
+out keeps it. "choices" shows what is recorded, and --reset goes back to a default.`,
 		Example: "  karmada-bootstrap init --kubeconfig karmada.config --endpoint karmada.example:5443 --print-register-command",
 	}
-	conn, addr, r, cfg, issue := karmadaFlags(cmd), overrideFlags(cmd), runnerFlags(cmd), recipeFlags(cmd, "the recorded one, else wildcard"), issueFlags(cmd)
+	conn, addr, r, cfg, issue := karmadaFlags(cmd), overrideFlags(cmd), runnerFlags(cmd), recipeFlags(cmd, "the recorded one, else "), issueFlags(cmd)
 	cmd.Flags().DurationVar(&conn.check.Wait, "wait", 0, "how long to wait for a server that is still starting")
+	reset := resetFlag(cmd)
 
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if issue.printCommand && cfg.Generator == rbac.None {
-			return wrongCall(bootstrap.ErrNoGenerator)
+		if err := checkInitOutput(cfg, issue, r); err != nil {
+			return usage(err)
 		}
-		if issue.printCommand && *r.format == jsonFormat {
-			return wrongCall(errors.New("--print-register-command and -o json both want standard output"))
-		}
-		if err := issue.check("ttl", "cluster-name", "agent-image"); err != nil {
-			return err
-		}
-		client, info, err := addr.connect(conn)
+		client, published, err := addr.connect(conn)
 		if err != nil {
 			return err
 		}
-		cfg.Info, cfg.KeepEndpoint = info, addr.endpoint == ""
-		tasks := conn.guarded(bootstrap.Tasks(*cfg)...)
-		if r.reportToStderr = issue.printCommand; !issue.printCommand {
+		cfg.ClusterInfo = published
+		if err := reset(cfg); err != nil {
+			return usage(err)
+		}
+		// Karmada's own installers fail on a confined generator.
+		conn.check.Installed = conn.check.Wait > 0 && cfg.Generator == rbac.Confined
+		tasks := slices.Insert(conn.guarded(bootstrap.Tasks(*cfg)...), 1, publishable(*cfg))
+		if r.reportToStderr = issue.Register; !issue.Register {
 			return r.run(client, tasks)
 		}
 		if r.dryRun {
 			defer fmt.Fprintln(cmd.ErrOrStderr(), "a dry run makes no token, and so prints no register command")
 			return r.run(client, tasks)
 		}
-		issue.spec.Labels, issue.clusterNamespace = cfg.Labels, cfg.ClusterNamespace
+		issue.Spec.Labels, issue.ClusterNamespace = cfg.Labels, cfg.ClusterNamespace
 		return issue.run(r, client, tasks)
 	}
 	return cmd
 }
 
-// recipeFlags are those that shape the bootstrap objects.
-func recipeFlags(cmd *cobra.Command, generatorDefault string) *bootstrap.Config {
-	cfg := &bootstrap.Config{}
-	cmd.Flags().StringVar((*string)(&cfg.Generator), "generator", "", "the generator's `mode`: wildcard, confined or none (default "+generatorDefault+")")
-	cmd.Flags().StringVar(&cfg.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials, which confined and none record (default "+rbac.DefaultClusterNamespace+")")
-	cmd.Flags().StringToStringVar(&cfg.Labels, "label", nil, "`key=value` to put on the objects that are created; may be repeated")
-	return cfg
+func checkInitOutput(cfg *bootstrap.Config, issue *issuer, r *runner) error {
+	switch {
+	case !issue.Register:
+	case cfg.Generator == rbac.None:
+		return bootstrap.ErrNoGenerator
+	case cfg.NoAnonymousRead != nil && *cfg.NoAnonymousRead:
+		return bootstrap.ErrNoDiscovery
+	case *r.format == jsonFormat:
+		return errors.New("--print-register-command and -o json both want standard output")
+	}
+	return issue.check("ttl", "cluster-name", "agent-image")
 }
 
-func clusterNamespaceFlag(cmd *cobra.Command, value *string) {
-	cmd.Flags().StringVar(value, "cluster-namespace", "", "`namespace` of the members' credentials (default the recorded one, else "+rbac.DefaultClusterNamespace+")")
+// publishable stops a run before its first write if the kubeconfig, the flags and
+// the server together have no address to publish.
+func publishable(cfg bootstrap.Config) workflow.Task {
+	return workflow.Func("check-address", func(ctx context.Context, step *workflow.Step) error {
+		if own := cfg.ClusterInfo.Default; own.Server != "" && len(own.CA) > 0 {
+			return nil
+		}
+		_, err := step.Preview(ctx, []workflow.Task{clusterinfo.PublishWith(*cfg.ClusterInfo)})
+		return err
+	})
 }

@@ -1,7 +1,7 @@
 // Command karmada-bootstrap prepares a Karmada control plane for pull-mode
 // members, joins them, and says why a registration would fail.
 //
-// It exits with 0 on success, 1 on a failure or a failing check, and 2 on a wrong call.
+// It exits with 0 on success, 1 on a failure or a failing check, and 2 on a usage error.
 package main
 
 import (
@@ -16,16 +16,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 const (
-	exitFailure   = 1
-	exitWrongCall = 2
+	exitFailure = 1
+	exitUsage   = 2
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A write to a closed pipe then fails like any other, and what nobody saw can be taken back.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	// The first signal lets a command clean up. A second ends it.
 	context.AfterFunc(ctx, stop)
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
@@ -33,11 +36,13 @@ func main() {
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := group("karmada-bootstrap", "Prepare a Karmada control plane for pull-mode members",
-		initCommand(), renderCommand(), removeCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
-		joinCommand(), doctorCommand(), inviteCommand(), approveCommand(), manifestsCommand(), ocmCommand(), versionCommand())
+		initCommand(), renderCommand(), removeCommand(), choicesCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
+		doctorCommand(), inviteCommand(), manifestsCommand(), ocmCommand(), versionCommand())
+	root.AddCommand(memberCommands()...)
+	root.AddCommand(serviceCommands()...)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
-	root.SetIn(stdin)
+	root.SetIn(textfile.Interruptible(ctx, stdin))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 
@@ -53,12 +58,16 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 0
 	}
 	// cobra and others quote their input, which may be a token in the wrong place.
-	fmt.Fprintln(stderr, "error:", redact.Tokens(err.Error()))
+	fmt.Fprintln(stderr, "error:", redact.Lines(redact.Tokens(withHints(err, commonHints()...).Error())))
+	// An interrupted read is no fault of the input.
+	if ctx.Err() != nil {
+		return exitFailure
+	}
 	if !parsed {
 		fmt.Fprintf(stderr, "See `%s --help`.\n", cmd.CommandPath())
 	}
-	if !parsed || errors.As(err, new(wrongCallError)) || errors.Is(err, workflow.ErrInvalid) {
-		return exitWrongCall
+	if !parsed || errors.As(err, new(usageError)) || errors.Is(err, workflow.ErrInvalid) {
+		return exitUsage
 	}
 	return exitFailure
 }
@@ -81,26 +90,26 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
-				return wrongCall(errors.New("name a command"))
+				return usage(errors.New("name a command"))
 			}
 			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-				return wrongCall(fmt.Errorf("unknown command %q; did you mean %q?", args[0], similar[0]))
+				return usage(fmt.Errorf("unknown command %q; did you mean %q?", args[0], similar[0]))
 			}
-			return wrongCall(fmt.Errorf("unknown command %q", args[0]))
+			return usage(fmt.Errorf("unknown command %q", args[0]))
 		},
 	}
 	cmd.AddCommand(commands...)
 	return cmd
 }
 
-// wrongCallError is bad input, found before anything was sent.
-type wrongCallError struct{ error }
+// usageError is bad input, found before anything was sent.
+type usageError struct{ error }
 
-func (e wrongCallError) Unwrap() error { return e.error }
+func (e usageError) Unwrap() error { return e.error }
 
-func wrongCall(err error) error {
+func usage(err error) error {
 	if err == nil {
 		return nil
 	}
-	return wrongCallError{err}
+	return usageError{err}
 }

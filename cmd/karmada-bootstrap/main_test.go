@@ -1,11 +1,14 @@
 package main
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +16,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -127,7 +131,7 @@ func TestInit(t *testing.T) {
 	tu.Contains(t, call(t, 0, "token create --print-register-command --agent-image registry.example/agent:1").stdout,
 		"register karmada.example:5443 ", "--karmada-agent-image registry.example/agent:1")
 
-	tu.Contains(t, call(t, 0, "remove --dry-run").stdout, "12 deleted")
+	tu.Contains(t, call(t, 0, "remove --dry-run").stdout, "13 deleted")
 	tu.Contains(t, call(t, 0, "remove").stderr, "can no longer renew")
 	tu.Omits(t, call(t, 0, "remove").stdout, "deleted")
 }
@@ -162,45 +166,79 @@ func TestToken(t *testing.T) {
 	tu.Equal(t, call(t, 0, "token list -o json").stdout, "[]\n")
 }
 
-func TestAgent(t *testing.T) {
+func TestEachCommandRunsWithItsPrintedPermissions(t *testing.T) {
 	cp := plane(t)
-	tu.Contains(t, callWith(t, "b\r\n# c\r\na\r\n", 0, "agent add a --from-file -").stdout, "15 created")
-	cp.CreateCluster(t, "a")
-	tu.Contains(t, call(t, 0, "agent remove a").stderr, "restores these rights")
-	tu.Contains(t, strings.Join(strings.Fields(call(t, 0, "agent list").stdout), " "), "a present lacking: ", "and 5 more", "b absent complete")
-	tu.Equal(t, len(decode[[]rbac.AgentStatus](t, call(t, 0, "agent list -o json").stdout)), 2)
-}
-
-func TestAgentsGoInTheRecordedNamespaceAndAnyCanBeRemoved(t *testing.T) {
-	cp := plane(t)
-	call(t, 0, "init --generator none --cluster-namespace members")
-	tu.Contains(t, call(t, 0, "agent add a").stdout, "Role members/system:karmada:a:agent-secret created")
-	cp.Create(t, tu.AgentObjects(t, "a-impersonator")...)
-	tu.Contains(t, callWith(t, "a-impersonator", 0, "agent remove --from-file -").stdout, "6 deleted")
-}
-
-func TestFilesOfNames(t *testing.T) {
-	read := func(text string) ([]string, error) {
-		return readNames(nil, tu.File(t, "names", text), rbac.ValidateClusterName)
+	as := func(user, flags string) string {
+		cp.Kubectl(t, call(t, 0, "permissions --user "+user+" "+flags).stdout, "apply", "-f", "-")
+		// The authorizer sees writes of one kind in order, so a later grant in force proves the earlier ones.
+		later := rbac.Grant("after-"+user, rbacv1.Subject{Kind: "User", Name: "after-" + user}, []workflow.Permission{{Verb: "get", Resource: "nodes"}, {Verb: "get", Resource: "pods", Namespace: "default"}})
+		tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{later, rbac.WaitInForce(time.Minute, later)}))(t)
+		return " --kubeconfig " + tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, user)))
 	}
-	for _, text := range []string{"a\nb\n", "\ufeff# fleet\r\n\r\n  a  # Berlin\r\nb\u00a0\r\na", "a\rb", "\xff\xfea\x00\n\x00b\x00"} {
-		tu.Equal(t, tu.Must(read(text))(t), []string{"a", "b"})
-	}
-	_, err := read("a\r\n\r\nB\r\nc d\r\nabcdef.0123456789abcde")
-	tu.Fails(t, err, `line 3: cluster name "B"`, `line 4: cluster name "c d"`, "line 5: cluster name: this looks like a token")
-	_, err = read(strings.Repeat("\n", 4<<20+1))
-	tu.Fails(t, err, "limit of 4 MiB")
+	tu.Contains(t, call(t, 1, "init --kubeconfig", tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, "nobody")))).stderr, "get configmaps", "grant the caller")
+	tu.Contains(t, call(t, 2, "permissions --user a --for join").stderr, "want init, invite")
+	tu.Contains(t, call(t, 2, "permissions --user a --probe").stderr, "--probe is for doctor")
+
+	installer := as("installer", "--tokens")
+	got := call(t, 0, "init --generator confined --restrict-agents --print-register-command --endpoint "+cp.Server+installer)
+	tu.Contains(t, got.stdout, "karmadactl register")
+	tu.Omits(t, got.stderr, "forbidden")
+	call(t, 0, "token list"+installer)
+
+	line := strings.TrimPrefix(call(t, 0, "invite a --join"+as("inviter", "--for invite")).stdout, "karmada-bootstrap")
+	inBackground(t, "approve --watch"+as("approver", "--for approve"))
+	t.Chdir(t.TempDir())
+	call(t, 0, line)
+	tu.Omits(t, call(t, 0, "doctor"+as("examiner", "--for doctor")).stdout, "forbidden")
+
+	tu.Contains(t, call(t, 0, "permissions --user c --for controller --operator --leader-elect-namespace a").stdout, "karmadas", "leases")
+	tu.Contains(t, call(t, 0, "remove"+as("remover", "--for remove")).stdout, "confine-generator deleted", "restrict-agents deleted", "karmada-bootstrap-generator deleted")
 }
 
-func TestThePrintedPermissionsLetANonAdminRunInit(t *testing.T) {
-	cp := plane(t)
-	t.Setenv("KUBECONFIG", tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, "installer"))))
-	tu.Contains(t, call(t, 1, "init").stderr, "get configmaps", "grant the caller")
+func TestChoicesThroughAnAccessGateway(t *testing.T) {
+	cp, gatewayCA := plane(t), tu.NewCA(t)
+	gateway := tu.Serve(t, gatewayCA.Server(t), tls.NoClientCert, http.StripPrefix("/clusters/a", tu.Forward(t, cp.Admin())))
+	through := " --kubeconfig " + tu.File(t, "config", tu.Kubeconfig(t, &rest.Config{Host: gateway + "/clusters/a", TLSClientConfig: rest.TLSClientConfig{CAData: gatewayCA.Cert}}))
+	published := func() clusterinfo.Info { return tu.Must(clusterinfo.Read(t.Context(), cp.Client))(t) }
+	own := clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}
 
-	cp.Kubectl(t, call(t, 0, "permissions --user installer --generator confined --tokens").stdout, "apply", "-f", "-")
-	// The authorizer sees writes of one kind in order, so a later grant in force proves the earlier ones.
-	later := rbac.Grant("later", rbacv1.Subject{Kind: "User", Name: "later"}, []workflow.Permission{{Verb: "get", Resource: "nodes"}, {Verb: "get", Resource: "pods", Namespace: "default"}})
-	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{later, rbac.WaitInForce(time.Minute, later)}))(t)
-	tu.Contains(t, call(t, 0, "init --generator confined --print-register-command").stdout, "karmadactl register")
-	call(t, 0, "token list")
+	tu.Contains(t, call(t, 2, "init"+through).stderr, "hint: pass --endpoint")
+	tu.Contains(t, call(t, 2, "init --endpoint "+cp.Server+through).stderr, "not seen to verify", "hint: pass --ca-file")
+	tu.Equal(t, len(cp.Snapshot(t)), 0)
+
+	call(t, 0, "init")
+	tu.Contains(t, call(t, 0, "init"+through).stderr, "keeps the CA")
+	call(t, 0, "init --endpoint "+cp.Server+through)
+	tu.Equal(t, published(), own)
+
+	public := tu.NewCA(t).Cert
+	call(t, 0, "init --restrict-agents --endpoint karmada.example --ca-file", tu.File(t, "public.crt", public))
+	tu.Contains(t, call(t, 0, "init").stderr, "keeps the CA")
+	tu.Equal(t, published(), clusterinfo.Info{Server: "https://karmada.example", CA: public})
+	tu.Contains(t, strings.Join(strings.Fields(call(t, 0, "choices").stdout), " "),
+		"generator default wildcard", "endpoint chosen https://karmada.example", "ca-file chosen sha256:", "restrict-agents chosen true")
+
+	// Karmada's chart is upgraded.
+	cp.Kubectl(t, string(tu.Must(tu.BootstrapObjects(t, tu.AsChart, "https://karmada-apiserver.karmada-system.svc:5443", cp.CA.Cert)[0].MarshalJSON())(t)), "apply", "-f", "-")
+	tu.Contains(t, call(t, 0, "invite a").stdout, "join karmada.example:443 ")
+	call(t, 0, "init")
+	tu.Equal(t, published(), clusterinfo.Info{Server: "https://karmada.example", CA: public})
+
+	tu.Contains(t, call(t, 2, "init --reset mode").stderr, "want generator, cluster-namespace")
+	tu.Contains(t, call(t, 2, "init --reset endpoint --endpoint a.example").stderr, "both given and reset")
+	call(t, 0, "init --reset endpoint,ca-file,generator,cluster-namespace,no-anonymous-read --restrict-agents=false")
+	tu.Equal(t, published(), own)
+	tu.Equal(t, call(t, 0, "choices -o json").stdout, "{}\n")
+}
+
+func TestATokenThatCannotBePrintedIsTakenBack(t *testing.T) {
+	cp := plane(t)
+	reader, writer, err := os.Pipe()
+	tu.Check(t, errors.Join(err, reader.Close()))
+	defer writer.Close()
+	// Only a process of its own gets the signal.
+	create := exec.CommandContext(t.Context(), tu.Build(t, "github.com/karmadabootstrap/karmada-bootstrap/cmd/karmada-bootstrap"), "token", "create", "--ttl=0")
+	create.Stdout, create.Stderr = writer, writer
+	tu.Fails(t, create.Run(), "exit status 1")
+	tu.Equal(t, len(cp.Snapshot(t)), 0)
 }

@@ -3,19 +3,42 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
+	"os"
+	"runtime/debug"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/manifests"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func manifestsCommand() *cobra.Command {
-	return group("manifests", "Apply, render or remove your own YAML, on any cluster",
+	cmd := group("manifests", "Apply, render or remove your own YAML, on any cluster",
 		manifestsChange("apply", "Apply objects with server-side apply", workflow.Run), manifestsRender(),
 		manifestsChange("remove", "Delete the objects that apply created, unless they are in use", workflow.Remove))
+	for _, sub := range cmd.Commands() {
+		runE := sub.RunE
+		sub.RunE = func(cmd *cobra.Command, args []string) error {
+			// YAML libraries leave much garbage. Without this, input just within the limits takes nearly twice the memory.
+			if os.Getenv("GOMEMLIMIT") == "" {
+				defer debug.SetMemoryLimit(debug.SetMemoryLimit(400 * textfile.MiB))
+			}
+			return runE(cmd, args)
+		}
+	}
+	return cmd
+}
+
+var manifestHints = []hint{
+	{manifests.ErrNoNamespace, "-n sets the install namespace"},
+	{manifests.ErrUnknownScope, "--kubeconfig or --context names a server to ask"},
+	{manifests.ErrInUse, "--force deletes objects that are in use"},
+	{manifests.ErrMayBeInUse, "--force deletes without looking"},
 }
 
 // manifestInput holds the flags that say which objects, and where they go.
@@ -34,23 +57,26 @@ func manifestFlags(cmd *cobra.Command) *manifestInput {
 }
 
 func (in *manifestInput) read(cmd *cobra.Command) ([]manifests.Manifest, error) {
-	var (
-		all      []manifests.Manifest
-		problems []error
-	)
-	for _, file := range in.files {
-		read := func() ([]manifests.Manifest, error) { return manifests.ReadFiles(file) }
-		if file == standardStream {
-			read = func() ([]manifests.Manifest, error) { return manifests.Read("standard input", cmd.InOrStdin()) }
-		}
-		more, err := read()
-		all, problems = append(all, more...), append(problems, err)
+	all, err := textfile.Await(cmd.Context(), func() ([]manifests.Manifest, error) { return readManifests(in.files, cmd.InOrStdin()) })
+	if cmd.Context().Err() != nil {
+		return nil, context.Cause(cmd.Context())
 	}
-	err := errors.Join(problems...)
 	if err == nil && len(all) == 0 {
 		err = errors.New("the input holds no object")
 	}
-	return all, wrongCall(err)
+	return all, usage(err)
+}
+
+// readManifests reads the files before standard input in one call, and those after it in another, so that each call's limits cover many.
+func readManifests(files []string, stdin io.Reader) ([]manifests.Manifest, error) {
+	i := slices.Index(files, standardStream)
+	if i < 0 {
+		return manifests.ReadFiles(files...)
+	}
+	before, errBefore := manifests.ReadFiles(files[:i]...)
+	piped, err := manifests.Read("standard input", stdin)
+	after, errAfter := readManifests(files[i+1:], stdin)
+	return slices.Concat(before, piped, after), errors.Join(errBefore, err, errAfter)
 }
 
 type engine func(context.Context, kubernetes.Interface, []workflow.Task, ...workflow.Option) (workflow.Report, error)
@@ -87,9 +113,9 @@ func manifestsChange(verb, short string, execute engine) *cobra.Command {
 		if all {
 			r.more = append(r.more, workflow.All())
 		}
-		return r.call(func(opts ...workflow.Option) (workflow.Report, error) {
+		return withHints(r.call(func(opts ...workflow.Option) (workflow.Report, error) {
 			return execute(cmd.Context(), client, []workflow.Task{manifests.Task(name, dynamicClient, objects, in.opts)}, opts...)
-		})
+		}), manifestHints...)
 	}
 	return cmd
 }
@@ -119,7 +145,7 @@ func manifestsRender() *cobra.Command {
 			return err
 		}
 		if err != nil {
-			return wrongCall(err)
+			return usage(withHints(err, manifestHints...))
 		}
 		return manifests.Write(cmd.OutOrStdout(), resolved)
 	}

@@ -11,8 +11,9 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // inBackground runs a command until the end of the test, which it must take as a clean stop.
@@ -39,8 +40,8 @@ func TestInviteApproveAndJoin(t *testing.T) {
 	member.Create(t, tu.Patched(t, tu.Named("Secret", "default", "karmada-kubeconfig"), "immutable: true"))
 	tu.Contains(t, call(t, 1, line+" --output-secret -n default --overwrite --kubeconfig", member.Kubeconfig).stderr, "immutable")
 	got := call(t, 0, line+" --output-values - --output-secret --kubeconfig", member.Kubeconfig)
-	tu.Contains(t, got.stdout, "caCrt: |")
-	tu.Contains(t, got.stderr, "expires on", "will renew if", "Secret karmada-system/karmada-kubeconfig created")
+	tu.Contains(t, got.stdout, "caCrt: |", "installMode: agent", "clusterEndpoint: "+member.Server+"\n")
+	tu.Contains(t, got.stderr, "expires on", "renews only if", "1.15.7", "Secret karmada-system/karmada-kubeconfig created")
 	tu.Equal(t, tu.Must(os.Stat("karmada-agent.kubeconfig"))(t).Mode(), 0o600)
 	tu.Contains(t, call(t, 2, line).stderr, "--overwrite")
 	tu.Contains(t, call(t, 1, line+" --overwrite").stderr, "has been used")
@@ -48,23 +49,12 @@ func TestInviteApproveAndJoin(t *testing.T) {
 	cp.CreateCluster(t, "a")
 	tu.Contains(t, call(t, 1, "invite a").stderr, "--rejoin")
 	line = strings.TrimPrefix(call(t, 0, "invite a --rejoin").stdout, "karmada-bootstrap")
-	call(t, 0, "agent remove a")
+	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{}, "a")}))(t)
 	tu.Contains(t, call(t, 1, line+" --overwrite").stderr, "will not renew from a file", "lacks rights", "agent add a")
 
 	call(t, 0, "init --generator confined")
 	tu.Contains(t, call(t, 0, "invite b").stdout, "karmadactl register", "--cluster-name b")
 	tu.Contains(t, call(t, 0, "invite b --join").stdout, "karmada-bootstrap join")
-}
-
-func TestDoctor(t *testing.T) {
-	cp := plane(t)
-	tu.Contains(t, call(t, 1, "doctor").stdout, "is missing", "fix: karmada-bootstrap init")
-	token := tu.Flag(call(t, 0, "init --print-register-command").stdout, "--token")
-	tu.Equal(t, decode[doctor.Report](t, call(t, 0, "doctor --wait 2m -o json").stdout).Count(doctor.Warn), 2)
-
-	t.Setenv("KUBECONFIG", tu.File(t, "members-own", "not read"))
-	tu.Contains(t, callWith(t, token+"\r\n", 0, "doctor --token - --endpoint", cp.Server).stdout, "0 fail")
-	tu.Contains(t, call(t, 2, "doctor --token", token+"x", "--endpoint", cp.Server).stderr, "token: malformed")
 }
 
 func TestCredentialsThatAnOutputRefusesAreSaved(t *testing.T) {

@@ -29,19 +29,19 @@ is reused until half its life is gone. What "clusteradm init" set up is left unw
 
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := dnslabel.CheckOptional("cluster name", *cluster); err != nil {
-			return wrongCall(err)
+			return usage(err)
 		}
 		if err := requireFlag(cmd, "print-join-command", "cluster-name"); err != nil {
-			return wrongCall(err)
+			return usage(err)
 		}
 		if cfg.TTL == 0 {
-			return wrongCall(errors.New("ttl: the token must expire"))
+			return usage(errors.New("ttl: the token must expire"))
 		}
-		client, info, err := addr.connect(conn)
+		client, published, err := addr.connect(conn)
 		if err != nil {
 			return err
 		}
-		cfg.Info, cfg.KeepEndpoint = info, addr.endpoint == ""
+		cfg.ClusterInfo = published
 		if err := r.run(client, ocm.Tasks(cfg)); err != nil || !r.reportToStderr {
 			return err
 		}

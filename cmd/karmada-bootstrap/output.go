@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 // format is the value of -o.
@@ -37,10 +40,15 @@ func (f *format) Set(value string) error {
 }
 
 func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := w.Write(redact.JSON(encoded.Bytes()))
+	return err
 }
 
 // printList prints items as a JSON array, or as a table with one row each.
@@ -48,7 +56,8 @@ func printList[T any](w io.Writer, f format, items []T, header []string, row fun
 	if f == jsonFormat {
 		return printJSON(w, items)
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	var text bytes.Buffer
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, strings.Join(header, "\t"))
 	for _, item := range items {
 		cells := row(item)
@@ -57,15 +66,19 @@ func printList[T any](w io.Writer, f format, items []T, header []string, row fun
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := text.WriteTo(w)
+	return err
 }
 
 // printable keeps text from the server from breaking a table or steering the terminal.
 func printable(text string) string {
-	return strings.Map(func(r rune) rune {
+	return redact.Line(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r
-	}, text)
+	}, text))
 }

@@ -1,13 +1,9 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
 func renderCommand() *cobra.Command {
@@ -22,15 +18,12 @@ refused with "in force":
   kubectl create clusterrole karmada-bootstrap-confine-generator-probe --verb=get --resource=namespaces --dry-run=server
   kubectl create clusterrole karmada-bootstrap-guard-generator-probe --verb=get --resource=namespaces --dry-run=server`,
 	}
-	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "wildcard")
+	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "")
 	stage := cmd.Flags().Int("stage", 0, "for --generator confined: 1 for the policies and all else, 2 for the generator's rights")
 	require(cmd, "endpoint", "ca-file")
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
-		if cfg.Info, err = addr.info(&rest.Config{}); err != nil {
+		if cfg.Info, err = addr.chosen(); err != nil {
 			return err
-		}
-		if cfg.Generator == rbac.None {
-			fmt.Fprintln(cmd.ErrOrStderr(), "warning: applying YAML deletes nothing; on a control plane that has a generator, prune its role and binding or run init")
 		}
 		if cmd.Flags().Changed("stage") {
 			_, err = bootstrap.RenderStage(cmd.OutOrStdout(), *cfg, *stage)

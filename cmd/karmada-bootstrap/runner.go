@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -99,7 +100,7 @@ func (r *runner) print(report workflow.Report, withTotals bool) error {
 	}
 	_, err := io.WriteString(out, text.String())
 	for _, warning := range report.Warnings {
-		fmt.Fprintln(r.cmd.ErrOrStderr(), "warning:", warning)
+		fmt.Fprintln(r.cmd.ErrOrStderr(), "warning:", redact.Lines(warning))
 	}
 	return err
 }
@@ -118,10 +119,10 @@ func (b *progressBar) show(p workflow.Progress) {
 	}
 	b.drawn = time.Now()
 	if p.Total == 0 {
-		fmt.Fprintf(b.out, "%s%s ...", eraseLine, p.Task)
+		fmt.Fprintf(b.out, "%s%s ...", eraseLine, redact.Line(p.Task))
 		return
 	}
-	fmt.Fprintf(b.out, "%s%s: %d of %d objects", eraseLine, p.Task, p.Done, p.Total)
+	fmt.Fprintf(b.out, "%s%s: %d of %d objects", eraseLine, redact.Line(p.Task), p.Done, p.Total)
 }
 
 func (b *progressBar) clear() {

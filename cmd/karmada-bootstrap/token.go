@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,17 +19,14 @@ func tokenCommand() *cobra.Command {
 func tokenCreate() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Create a token, and print it or its register command", Args: cobra.NoArgs}
 	conn, issue := karmadaFlags(cmd), issueFlags(cmd)
-	cmd.Flags().StringVar(&issue.spec.Description, "description", "", "what the token is for")
-	cmd.Flags().StringSliceVar(&issue.spec.Groups, "groups", []string{tokens.Group}, "groups that the token authenticates as")
+	cmd.Flags().StringVar(&issue.Spec.Description, "description", "", "what the token is for")
+	cmd.Flags().StringSliceVar(&issue.Spec.Groups, "groups", []string{tokens.Group}, "groups that the token authenticates as, or "+tokens.None)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := issue.check("cluster-name", "agent-image"); err != nil {
 			return err
 		}
-		if len(issue.spec.Groups) == 0 {
-			return wrongCall(errors.New("--groups: name at least one"))
-		}
-		if issue.printCommand && !slices.Contains(issue.spec.Groups, tokens.Group) {
-			return wrongCall(errors.New("--groups: the register command works only for a token in " + tokens.Group))
+		if len(issue.Spec.Groups) == 0 {
+			return usage(errors.New("--groups: name at least one, or say " + tokens.None))
 		}
 		client, err := conn.client()
 		if err != nil {

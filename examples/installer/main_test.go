@@ -1,20 +1,80 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"strings"
 	"testing"
 
-	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	k8stesting "k8s.io/client-go/testing"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-func TestInstallBeforeTheControllersRun(t *testing.T) {
-	cp := tu.Start(t, tu.Options{NoControllers: true})
-	var dry, wet strings.Builder
-	tu.Check(t, install(t.Context(), cp.Kubeconfig, true, &dry))
-	tu.Equal(t, len(cp.Snapshot(t)), 0)
+func inMemory() (*bootstraptest.ControlPlane, *installer) {
+	cp := bootstraptest.New()
+	return cp, &installer{client: cp, dynamic: cp.Dynamic(), info: cp.Info, hostNamespace: "karmada"}
+}
 
-	tu.Check(t, install(t.Context(), cp.Kubeconfig, false, &wet))
-	tu.Equal(t, len(cp.Snapshot(t)), 11)
-	tu.Equal(t, dry.String(), wet.String())
-	tu.Contains(t, wet.String(), "[system-namespace]\n  Namespace karmada-system created\n[generator]\n")
+func mustInstall(t *testing.T, i *installer, want ...string) {
+	t.Helper()
+	var out strings.Builder
+	if err := i.install(t.Context(), &out); err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range want {
+		if !strings.Contains(out.String(), line) {
+			t.Errorf("want %q in:\n%s", line, &out)
+		}
+	}
+}
+
+func TestARerunWritesNothing(t *testing.T) {
+	cp, i := inMemory()
+	mustInstall(t, i, "Service karmada-system/karmada-aggregated-apiserver created\n  APIService v1alpha1.cluster.karmada.io created",
+		"ValidatingWebhookConfiguration example-validation created")
+
+	cp.ClearActions()
+	mustInstall(t, i)
+	for _, action := range cp.Actions() {
+		if verb := action.GetVerb(); verb != "get" && verb != "list" {
+			t.Errorf("the rerun made a request to %s %s", verb, action.GetResource().Resource)
+		}
+	}
+}
+
+func TestDriftIsRepaired(t *testing.T) {
+	cp, i := inMemory()
+	mustInstall(t, i)
+	configurations := cp.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	live, err := configurations.Get(t.Context(), "example-validation", metav1.GetOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	live.Webhooks[0].ClientConfig.CABundle = []byte("stale")
+	if _, err := configurations.Update(t.Context(), live, metav1.UpdateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	mustInstall(t, i, "example-validation updated\n    ~ webhooks[0].clientConfig.caBundle")
+}
+
+func TestAFailedInstallLeavesWhatWasThereBefore(t *testing.T) {
+	cp, i := inMemory()
+	bare := *i
+	bare.hostNamespace = ""
+	mustInstall(t, &bare)
+	cp.PrependReactor("create", "validatingwebhookconfigurations", func(k8stesting.Action) (bool, runtime.Object, error) {
+		return true, nil, apierrors.NewInternalError(errors.New("etcd is down"))
+	})
+
+	// With retries on, this error would be retried for ten seconds.
+	if err := i.install(workflow.WithRetryFor(t.Context(), 0), io.Discard); !apierrors.IsInternalError(err) {
+		t.Fatalf("got %v", err)
+	}
+	i.dryRun = true
+	mustInstall(t, i, "kube-public/cluster-info unchanged", "karmada-aggregated-apiserver created", "v1alpha1.cluster.karmada.io created")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
 // task and initData have the shape of karmada-operator's own types, which this module does not import.
@@ -26,14 +27,33 @@ type initData interface {
 func newBootstrapTask() task {
 	return task{Name: "bootstrap", Run: func(r any) error {
 		data := r.(initData)
-		info, err := clusterinfo.FromRESTConfig(data.ControlplaneConfig())
+		// The address follows the type of the Service. As a default, it yields to one that an admin names.
+		own, err := clusterinfo.DefaultFrom(data.ControlplaneConfig())
 		if err != nil {
 			return err
 		}
-		// The operator's own address for the server is in-cluster, so it is only a default.
-		_, err = bootstrap.Ensure(context.TODO(), data.KarmadaClient(), bootstrap.Config{Info: info, KeepEndpoint: true, Labels: labels})
+		_, err = bootstrap.Ensure(context.TODO(), data.KarmadaClient(), bootstrap.Config{
+			ClusterInfo: &clusterinfo.Options{Default: own},
+			UserRoles:   &rbac.UserRoleOptions{},
+			Labels:      map[string]string{"karmada.io/system": "true"},
+		})
 		return err
 	}}
 }
 
-var labels = map[string]string{"app.kubernetes.io/managed-by": "karmada-operator"}
+// runInitJob stands in for the operator's job.
+func runInitJob(config *rest.Config) error {
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	return newBootstrapTask().Run(jobData{client, config})
+}
+
+type jobData struct {
+	client kubernetes.Interface
+	config *rest.Config
+}
+
+func (d jobData) KarmadaClient() kubernetes.Interface { return d.client }
+func (d jobData) ControlplaneConfig() *rest.Config    { return d.config }

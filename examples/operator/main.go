@@ -1,5 +1,5 @@
 // Command operator shows the two parts that karmada-operator would add: a task in
-// its init job (inittask.go), and a small controller beside it (controller.go).
+// its init job (inittask.go), and one call on its manager.
 package main
 
 import (
@@ -7,47 +7,45 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
-	"time"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/controller"
 )
 
 func main() {
-	var c controller
-	kubeconfig := flag.String("kubeconfig", "", "kubeconfig of the host cluster (default: the pod's service account)")
-	flag.StringVar(&c.namespace, "namespace", "karmada-system", "namespace of the Karmada instance")
-	flag.StringVar(&c.adminSecret, "admin-secret", "karmada-admin-config", "Secret that holds the Karmada admin's kubeconfig")
-	flag.DurationVar(&c.resync, "resync", 30*time.Second, "time between passes")
-	initOnly := flag.Bool("init-only", false, "run the init task, and not the controller")
+	initOnly := flag.Bool("init-only", false, "run the init task on the control plane that --kubeconfig names, in place of the controller on that host cluster")
 	flag.Parse()
+	log.SetLogger(klog.Background())
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := start(ctx, c, *kubeconfig, *initOnly)
-	stop()
+	var err error
+	if *initOnly {
+		err = runInitJob(config.GetConfigOrDie())
+	} else {
+		err = runManager(signals.SetupSignalHandler(), config.GetConfigOrDie())
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}
 }
 
-func start(ctx context.Context, c controller, kubeconfig string, initOnly bool) error {
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+func runManager(ctx context.Context, host *rest.Config) error {
+	// The operator has this manager already.
+	mgr, err := manager.New(host, manager.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
 	if err != nil {
 		return err
 	}
-	if c.host, err = kubernetes.NewForConfig(config); err != nil {
+	recipe := bootstrap.Config{Labels: map[string]string{"karmada.io/system": "true"}}
+	if err := (controller.Controller{Operator: true, Recipe: recipe}).SetupWithManager(mgr); err != nil {
 		return err
 	}
-	plane, err := c.controlPlane(ctx)
-	if err != nil {
-		return err
-	}
-	if err := newBootstrapTask().Run(plane); err != nil || initOnly {
-		return err
-	}
-	c.run(ctx)
-	return nil
+	return mgr.Start(ctx)
 }

@@ -12,18 +12,17 @@ import (
 	"time"
 
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/clientcmd"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func main() {
-	kubeconfig := flag.String("kubeconfig", "", "kubeconfig of a Karmada API server (default: an in-memory clientset)")
+	kubeconfig := flag.String("kubeconfig", "", "kubeconfig of a Karmada API server (default: an in-memory control plane)")
 	flag.Parse()
 	if err := run(context.Background(), *kubeconfig, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -40,13 +39,14 @@ func run(ctx context.Context, kubeconfig string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	tasks := bootstrap.Tasks(bootstrap.Config{Info: info, KeepEndpoint: true, Tokens: []tokens.Spec{{Token: token}}})
 	if kubeconfig == "" {
-		fmt.Fprint(out, "Running on an in-memory clientset; pass --kubeconfig for a real control plane.\n\n")
-	} else {
-		// Only a real server can be the wrong one, or sign anything.
-		tasks = slices.Concat([]workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{})}, tasks, bootstrap.WaitReady(token, time.Minute))
+		fmt.Fprint(out, "Running on an in-memory control plane; pass --kubeconfig for a real one.\n\n")
 	}
+	tasks := slices.Concat(
+		[]workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{})},
+		bootstrap.Tasks(bootstrap.Config{Info: info, KeepEndpoint: true, Tokens: []tokens.Spec{{Token: token}}}),
+		bootstrap.WaitReady(token, time.Minute),
+	)
 
 	report, err := workflow.Run(ctx, client, tasks)
 	fmt.Fprint(out, report)
@@ -72,8 +72,8 @@ func run(ctx context.Context, kubeconfig string, out io.Writer) error {
 
 func connect(kubeconfig string) (kubernetes.Interface, clusterinfo.Info, error) {
 	if kubeconfig == "" {
-		ca, _, err := certutil.GenerateSelfSignedCertKey("karmada.example", nil, nil)
-		return fake.NewClientset(), clusterinfo.Info{Server: "https://karmada.example:5443", CA: ca}, err
+		cp := bootstraptest.New()
+		return cp, cp.Info, nil
 	}
 	info, err := clusterinfo.FromKubeconfigFile(kubeconfig, "")
 	if err != nil {

@@ -25,7 +25,9 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -36,8 +38,8 @@ func Ref(name string) workflow.Ref {
 }
 
 // New returns a CSR in the shape that `karmadactl register` sends, and its PEM key.
-// patience is how long the caller will wait for it.
-func New(cluster string, validity, patience time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
+// timeout is how long the caller will wait for it.
+func New(cluster string, validity, timeout time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
@@ -49,7 +51,7 @@ func New(cluster string, validity, patience time.Duration) (*certificatesv1.Cert
 		// A name of our own, unlike generateName, makes the create safe to repeat.
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   cluster + "-" + strings.ToLower(rand.Text()[:10]),
-			Labels: map[string]string{"karmada.io/system": "true"}, Annotations: map[string]string{patienceAnnotation: patience.String()},
+			Labels: map[string]string{karmada.SystemLabel: "true"}, Annotations: map[string]string{timeoutAnnotation: timeout.String()},
 		},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: request, SignerName: certificatesv1.KubeAPIServerClientSignerName, ExpirationSeconds: &seconds,
@@ -59,20 +61,20 @@ func New(cluster string, validity, patience time.Duration) (*certificatesv1.Cert
 }
 
 const (
-	// patienceAnnotation is a duration and not a time, so that the member's clock plays no part.
-	patienceAnnotation = "karmada-bootstrap/waits-for"
-	// registerPatience is the default timeout of `karmadactl register`.
-	registerPatience = 5 * time.Minute
+	// timeoutAnnotation is a duration and not a time, so that the member's clock plays no part.
+	timeoutAnnotation = "karmada-bootstrap/waits-for"
+	// registerTimeout is the default timeout of `karmadactl register`.
+	registerTimeout = 5 * time.Minute
 )
 
 // Abandoned reports whether the CSR's sender has stopped waiting, and so has thrown its key away.
 func Abandoned(csr *certificatesv1.CertificateSigningRequest) bool {
-	patience, err := time.ParseDuration(csr.Annotations[patienceAnnotation])
+	timeout, err := time.ParseDuration(csr.Annotations[timeoutAnnotation])
 	if err != nil {
-		patience = registerPatience
+		timeout = registerTimeout
 	}
 	// A fake clientset sets no timestamp.
-	return !csr.CreationTimestamp.IsZero() && time.Since(csr.CreationTimestamp.Time) > patience
+	return !csr.CreationTimestamp.IsZero() && time.Since(csr.CreationTimestamp.Time) > timeout
 }
 
 // Inspect returns the user that a CSR asks to be, and an error unless it has exactly Karmada's shape.
@@ -114,7 +116,7 @@ func State(csr *certificatesv1.CertificateSigningRequest) error {
 	for _, c := range csr.Status.Conditions {
 		switch c.Type {
 		case certificatesv1.CertificateDenied, certificatesv1.CertificateFailed:
-			return fmt.Errorf("%w (%s, %s): %s", ErrRefused, c.Type, c.Reason, c.Message)
+			return fmt.Errorf("%w (%s, %s): %s", ErrRefused, c.Type, redact.Line(c.Reason), redact.Line(c.Message))
 		case certificatesv1.CertificateApproved:
 			state = ErrUnsigned
 		}
@@ -129,7 +131,7 @@ func State(csr *certificatesv1.CertificateSigningRequest) error {
 func List(ctx context.Context, client kubernetes.Interface, keep func(*certificatesv1.CertificateSigningRequest) bool) ([]*certificatesv1.CertificateSigningRequest, error) {
 	byName := map[string]*certificatesv1.CertificateSigningRequest{}
 	err := workflow.Do(ctx, "list", Ref(""), func() error {
-		return pages.EachItem(ctx, client.CertificatesV1().CertificateSigningRequests().List, func(item runtime.Object) {
+		return request.EachItem(ctx, client.CertificatesV1().CertificateSigningRequests().List, func(item runtime.Object) {
 			if csr := item.(*certificatesv1.CertificateSigningRequest); keep(csr) {
 				byName[csr.Name] = csr
 			}

@@ -32,35 +32,22 @@ func Post(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.
 // Follow watches a CSR until it is signed or refused, or ctx ends. It returns the
 // last state that it saw; when that has no certificate, the error wraps its [State].
 func Follow(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {
-	csrs := client.CertificatesV1().CertificateSigningRequests()
-	for !settled(csr) {
-		err := workflow.Do(ctx, "watch", Ref(csr.Name), func() error {
-			w, err := csrs.Watch(ctx, metav1.ListOptions{
-				FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, csr.Name).String(), ResourceVersion: csr.ResourceVersion,
-			})
-			if err != nil {
-				return err
+	for mayWatch := true; !settled(csr); {
+		var err error
+		if mayWatch {
+			// An agent may get its CSRs but not watch them, so it polls.
+			if csr, err = watchOnce(ctx, client, csr); apierrors.IsForbidden(err) {
+				mayWatch, err = false, nil
 			}
-			defer w.Stop()
-			for event := range w.ResultChan() {
-				next, ok := event.Object.(*certificatesv1.CertificateSigningRequest)
-				if !ok || event.Type == watch.Deleted {
-					break
-				}
-				if csr = next; settled(csr) {
-					break
-				}
-			}
-			return nil
-		})
+		}
 		if err == nil && !settled(csr) {
-			// The watch broke off. The pause keeps a proxy that allows none from making this a busy loop.
+			// The pause keeps a proxy that breaks every watch from making this a busy loop.
 			select {
 			case <-time.After(250 * time.Millisecond):
 			case <-ctx.Done():
 			}
 			err = workflow.Do(ctx, "get", Ref(csr.Name), func() error {
-				next, err := csrs.Get(ctx, csr.Name, metav1.GetOptions{})
+				next, err := client.CertificatesV1().CertificateSigningRequests().Get(ctx, csr.Name, metav1.GetOptions{})
 				if err == nil {
 					csr = next
 				}
@@ -75,6 +62,30 @@ func Follow(ctx context.Context, client kubernetes.Interface, csr *certificatesv
 		}
 	}
 	return csr, State(csr)
+}
+
+// watchOnce returns the last state that it saw before the CSR settled or the watch ended.
+func watchOnce(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {
+	err := workflow.Do(ctx, "watch", Ref(csr.Name), func() error {
+		w, err := client.CertificatesV1().CertificateSigningRequests().Watch(ctx, metav1.ListOptions{
+			FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, csr.Name).String(), ResourceVersion: csr.ResourceVersion,
+		})
+		if err != nil {
+			return err
+		}
+		defer w.Stop()
+		for event := range w.ResultChan() {
+			next, ok := event.Object.(*certificatesv1.CertificateSigningRequest)
+			if !ok || event.Type == watch.Deleted {
+				break
+			}
+			if csr = next; settled(csr) {
+				break
+			}
+		}
+		return nil
+	})
+	return csr, err
 }
 
 func settled(csr *certificatesv1.CertificateSigningRequest) bool {

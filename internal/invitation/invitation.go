@@ -10,6 +10,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
@@ -23,17 +24,30 @@ const (
 	SpentAnnotation = "karmada-bootstrap/spent-on"
 	// GeneratorAnnotation names, with commas between, the CSRs that get the generator's.
 	GeneratorAnnotation = "karmada-bootstrap/generator-csrs"
+	// SerialAnnotation orders the invitations of one name: as text, the later one's is greater.
+	SerialAnnotation = "karmada-bootstrap/serial"
+	// NamespaceAnnotation, on an invitation to rejoin, holds the agent's cluster namespace.
+	NamespaceAnnotation = "karmada-bootstrap/cluster-namespace"
+	// ReplacesAnnotation, on an invitation to rejoin, lists as name/UID, with commas
+	// between, the Secrets in that namespace that hold the old cluster's credentials.
+	ReplacesAnnotation = "karmada-bootstrap/replaces"
+	// HandoverAnnotation is "true" once an approver has set out to change the Cluster for the CSR that spent the invitation.
+	HandoverAnnotation = "karmada-bootstrap/handover"
 )
 
 // ErrAutoApproved means that invitations restrict nothing on this control plane.
-var ErrAutoApproved = errors.New("a binding lets invitations create certificatesigningrequests/" + agentcsr.Approval +
+var ErrAutoApproved = errors.New("a binding lets invitations create certificatesigningrequests/" + karmada.ApprovalSubresource +
 	", so Karmada would approve them for any name")
 
 // CheckNotAutoApproved asks with every group that an invitation's token has.
 func CheckNotAutoApproved(ctx context.Context, client kubernetes.Interface) error {
-	allowed, err := agentcsr.MayCreate(ctx, client, "", []string{tokens.InvitedGroup, bootstrapapi.BootstrapDefaultGroup, "system:authenticated"}, agentcsr.Approval)
+	allowed, err := agentcsr.MayCreate(ctx, client, "", []string{tokens.InvitedGroup, bootstrapapi.BootstrapDefaultGroup, "system:authenticated"}, karmada.ApprovalSubresource)
 	if allowed {
 		return ErrAutoApproved
+	}
+	// A fake clientset has no authorizer. It stores reviews as objects, and fails on the second.
+	if client.Discovery().RESTClient() == nil {
+		return ctx.Err()
 	}
 	return err
 }

@@ -3,11 +3,14 @@
 package kubeconfig
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -23,11 +26,28 @@ func Parse(data []byte) (*clientcmdapi.Config, error) {
 	if err := textfile.CheckSize(data, MaxMiB); err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.Load(textfile.Clean(data))
+	data = textfile.Clean(data)
+	var config *clientcmdapi.Config
+	err := checkYAML(data)
+	if err == nil {
+		config, err = clientcmd.Load(data)
+	}
 	if err != nil {
 		return nil, errors.New("does not parse: " + redact.YAML(err))
 	}
 	return config, nil
+}
+
+// checkYAML refuses a document that would take too much memory to load.
+func checkYAML(data []byte) error {
+	if err := textfile.CheckEntries(data); err != nil || !bytes.ContainsRune(data, '&') || json.Valid(data) {
+		return err
+	}
+	var tree yaml.Node
+	if err := yaml.Unmarshal(data, &tree); err != nil {
+		return err
+	}
+	return new(textfile.Budget).Spend(&tree)
 }
 
 // Cluster returns the cluster of the named context. With no name it takes the

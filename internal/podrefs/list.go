@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/pages"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -53,13 +53,13 @@ type lister struct {
 	err       error
 }
 
-func each[L pages.List](ctx context.Context, l *lister, group, kind string, list func(context.Context, metav1.ListOptions) (L, error)) {
+func each[L request.List](ctx context.Context, l *lister, group, kind string, list func(context.Context, metav1.ListOptions) (L, error)) {
 	if l.err != nil {
 		return
 	}
 	ref := workflow.Ref{Group: group, Resource: strings.ToLower(kind) + "s", Kind: kind, Namespace: l.namespace}
 	l.err = workflow.Do(ctx, "list", ref, func() error {
-		return pages.EachItem(ctx, list, func(item runtime.Object) { l.add(ref, item.(workflow.Object)) })
+		return request.EachItem(ctx, list, func(item runtime.Object) { l.add(ref, item.(workflow.Object)) })
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package redact keeps secrets out of text that is about to be shown.
+// Package redact keeps secrets and control characters out of text that is about to be shown.
 package redact
 
 import (
@@ -8,24 +8,21 @@ import (
 	"strings"
 )
 
-var (
-	// A token that has lost or gained a character is nearly as secret.
-	tokenShape = regexp.MustCompile(`(?i)\b([a-z0-9]{5,7})\.[a-z0-9]{14,18}\b`)
-	// An unquoted password that starts with * is read as an alias.
-	yamlAlias = regexp.MustCompile(`anchor '[^']*'`)
-)
+// An unquoted password that starts with * is read as an alias.
+var yamlAlias = regexp.MustCompile(`anchor '[^']*'`)
 
 // YAML returns the text of a parser's error without the input that it quotes.
 func YAML(err error) string {
 	text := yamlAlias.ReplaceAllString(err.Error(), "anchor (quote a value that starts with *)")
-	for _, quoting := range []string{" in list: ", " in '", ", key: ", " `"} {
+	for _, quoting := range []string{" in list: ", " in '", ", key: ", ": map[", ": []", " `"} {
 		text, _, _ = strings.Cut(text, quoting)
+	}
+	const longest = 1000
+	if len(text) > longest {
+		return strings.ToValidUTF8(text[:longest], "") + " [...]"
 	}
 	return text
 }
-
-// Tokens masks anything shaped like a bootstrap token, which someone may have typed or pasted in the wrong place.
-func Tokens(text string) string { return tokenShape.ReplaceAllString(text, "$1.****************") }
 
 // Error returns err without the values, plain or in base64, in its text. An
 // admission webhook may quote the object that it refuses.

@@ -22,7 +22,7 @@ func Fold(atoms []Atom) []rbacv1.PolicyRule {
 	var folded []rbacv1.PolicyRule
 	var verbs []string
 	for i, a := range atoms {
-		if verbs = append(verbs, a.Verb); i+1 < len(atoms) && atoms[i+1].target() == a.target() {
+		if verbs = append(verbs, a.Verb); i+1 < len(atoms) && atoms[i+1].sameTarget(a) {
 			continue
 		}
 		at := slices.IndexFunc(folded, func(r rbacv1.PolicyRule) bool {

@@ -79,12 +79,17 @@ func Describe(atoms []Atom) []string {
 	var lines, verbs []string
 	for i, a := range atoms {
 		verbs = append(verbs, a.Verb)
-		if i+1 == len(atoms) || atoms[i+1].target() != a.target() {
+		if i+1 == len(atoms) || !atoms[i+1].sameTarget(a) {
 			lines = append(lines, strings.Join(verbs, ", ")+" on "+a.target())
 			verbs = nil
 		}
 	}
 	return lines
+}
+
+func (a Atom) sameTarget(b Atom) bool {
+	a.Verb = b.Verb
+	return a == b
 }
 
 func (a Atom) target() string {
@@ -99,15 +104,21 @@ func (a Atom) target() string {
 }
 
 // Uncovered returns the atoms of a that nothing in b allows, wildcards counted.
+// component-helpers' Covers would be one module more than the core may link, so a
+// test holds this to it instead.
 func Uncovered(a, b []Atom) []Atom {
 	return slices.DeleteFunc(slices.Clone(a), func(atom Atom) bool { return slices.ContainsFunc(b, atom.allowedBy) })
 }
 
 func (a Atom) allowedBy(b Atom) bool {
 	matches := func(have, want string) bool { return have == rbacv1.VerbAll || have == want }
-	if a.URL != "" || b.URL != "" {
-		return a.URL != "" && matches(b.Verb, a.Verb) && matches(b.URL, a.URL)
+	if !matches(b.Verb, a.Verb) {
+		return false
 	}
-	return matches(b.Verb, a.Verb) && matches(b.Group, a.Group) && matches(b.Resource, a.Resource) &&
+	if a.URL != "" || b.URL != "" {
+		return a.URL != "" && (a.URL == b.URL || strings.HasSuffix(b.URL, "*") && strings.HasPrefix(a.URL, strings.TrimRight(b.URL, "*")))
+	}
+	_, subresource, isSub := strings.Cut(a.Resource, "/")
+	return matches(b.Group, a.Group) && (matches(b.Resource, a.Resource) || isSub && b.Resource == "*/"+subresource) &&
 		(!b.Named || a.Named && a.Name == b.Name)
 }

@@ -14,9 +14,11 @@ import (
 )
 
 // Binary returns the path of a program, from $KUBEBUILDER_ASSETS or else $PATH.
-// If there is none it skips the test, or in CI fails it.
+// If there is none it skips the test, or in CI fails it. Under -short it always
+// skips, so that the unit tests need nothing but Go.
 func Binary(t testing.TB, name string) string {
 	t.Helper()
+	Slow(t)
 	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
 		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
 			return path
@@ -34,7 +36,7 @@ func Binary(t testing.TB, name string) string {
 	return path
 }
 
-// Slow skips a test that needs a control plane or the network, under -short.
+// Slow skips a test that needs another program or the network, under -short.
 func Slow(t testing.TB) {
 	t.Helper()
 	if testing.Short() {

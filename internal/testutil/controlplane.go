@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,8 @@ type Options struct {
 	Durable bool
 	// APIServerFlags come last, and so override.
 	APIServerFlags []string
+	// ControllerFlags are more flags for kube-controller-manager.
+	ControllerFlags []string
 }
 
 // ControlPlane is etcd, kube-apiserver and kube-controller-manager on loopback.
@@ -66,14 +69,17 @@ func Start(t testing.TB, opts Options) *ControlPlane {
 
 func (cp *ControlPlane) start(t testing.TB) {
 	t.Helper()
-	Slow(t)
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
 		Binary(t, name)
 	}
 	cp.dir = Must(os.MkdirTemp("", "control-plane-"))(t) //nolint:usetesting // A shared one outlives its first test.
 	cp.CA = NewCA(t)
 	serving := cp.CA.Server(t)
-	for name, content := range map[string][]byte{"ca.crt": cp.CA.Cert, "ca.key": cp.CA.Key, "tls.crt": serving.Cert, "tls.key": serving.Key} {
+	for name, content := range map[string][]byte{
+		"ca.crt": cp.CA.Cert, "ca.key": cp.CA.Key, "tls.crt": serving.Cert, "tls.key": serving.Key,
+		// A test can replace each of these while the programs run.
+		"serving.pem": slices.Concat(serving.Cert, serving.Key), "clients.crt": cp.CA.Cert, "signer.crt": cp.CA.Cert, "signer.key": cp.CA.Key,
+	} {
 		Check(t, os.WriteFile(cp.path(name), content, 0o600))
 	}
 	// Another process can take a port between our choosing and our binding it.
@@ -115,7 +121,7 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 	_, port, _ := net.SplitHostPort(cp.Server[len("https://"):])
 	args := append([]string{
 		"--etcd-servers=" + cp.etcdURL, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
-		"--cert-dir=" + cp.dir, "--tls-cert-file=" + cp.path("tls.crt"), "--tls-private-key-file=" + cp.path("tls.key"), "--client-ca-file=" + cp.path("ca.crt"),
+		"--cert-dir=" + cp.dir, "--tls-cert-file=" + cp.path("serving.pem"), "--tls-private-key-file=" + cp.path("serving.pem"), "--client-ca-file=" + cp.path("clients.crt"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + cp.path("tls.key"), "--service-account-signing-key-file=" + cp.path("tls.key"),
 		"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount",
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
@@ -171,10 +177,11 @@ func (cp *ControlPlane) connect(t testing.TB) {
 func (cp *ControlPlane) StartControllers(t testing.TB, controllers string) {
 	t.Helper()
 	cp.StopControllers()
-	cp.controllers = Must(startProcess(cp.dir, Binary(t, "kube-controller-manager"),
-		"--kubeconfig="+cp.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--controllers="+controllers,
-		"--cluster-signing-cert-file="+cp.path("ca.crt"), "--cluster-signing-key-file="+cp.path("ca.key"),
-		"--service-account-private-key-file="+cp.path("tls.key"), "--root-ca-file="+cp.path("ca.crt")))(t)
+	cp.controllers = Must(startProcess(cp.dir, Binary(t, "kube-controller-manager"), append([]string{
+		"--kubeconfig=" + cp.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--controllers=" + controllers,
+		"--cluster-signing-cert-file=" + cp.path("signer.crt"), "--cluster-signing-key-file=" + cp.path("signer.key"),
+		"--service-account-private-key-file=" + cp.path("tls.key"), "--root-ca-file=" + cp.path("ca.crt"),
+	}, cp.opts.ControllerFlags...)...))(t)
 }
 
 // ResumeControllers is StartControllers for those that the control plane began with.

@@ -8,11 +8,9 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"io"
-	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,28 +28,55 @@ type KeyPair struct {
 func NewCA(t testing.TB) KeyPair { return NewCAUntil(t, time.Now().AddDate(2, 0, 0)) }
 
 // NewCAUntil returns a CA that expires at notAfter.
-func NewCAUntil(t testing.TB, notAfter time.Time) KeyPair {
-	return issue(t, nil, &x509.Certificate{
+func NewCAUntil(t testing.TB, notAfter time.Time) KeyPair { return issue(t, nil, caTemplate(notAfter)) }
+
+func caTemplate(notAfter time.Time) *x509.Certificate {
+	return &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test-ca-" + rand.Text()[:6]}, NotAfter: notAfter,
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
-	})
+	}
 }
 
 // Client issues a client certificate.
 func (ca KeyPair) Client(t testing.TB, user string, groups ...string) KeyPair {
+	return ca.ClientUntil(t, ca.cert.NotAfter, user, groups...)
+}
+
+// ClientUntil is Client for a certificate that expires at notAfter.
+func (ca KeyPair) ClientUntil(t testing.TB, notAfter time.Time, user string, groups ...string) KeyPair {
 	return issue(t, &ca, &x509.Certificate{
-		Subject: pkix.Name{CommonName: user, Organization: groups}, NotAfter: ca.cert.NotAfter,
+		Subject: pkix.Name{CommonName: user, Organization: groups}, NotAfter: notAfter,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 }
 
 // Server issues a certificate for 127.0.0.1 and an in-cluster name, and not for localhost.
 func (ca KeyPair) Server(t testing.TB) KeyPair {
-	return issue(t, &ca, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "karmada-apiserver"}, NotAfter: ca.cert.NotAfter,
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"karmada-apiserver.karmada-system.svc"},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	})
+	return ca.ServerFor(t, ca.cert.NotAfter, "127.0.0.1", "karmada-apiserver.karmada-system.svc")
+}
+
+// ServerFor issues a certificate for these names and addresses, which expires at notAfter.
+func (ca KeyPair) ServerFor(t testing.TB, notAfter time.Time, names ...string) KeyPair {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "karmada-apiserver"}, NotAfter: notAfter, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	for _, name := range names {
+		if ip := net.ParseIP(name); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
+	return issue(t, &ca, template)
+}
+
+// Intermediate issues a CA that expires at notAfter.
+func (ca KeyPair) Intermediate(t testing.TB, notAfter time.Time) KeyPair {
+	return issue(t, &ca, caTemplate(notAfter))
+}
+
+// WithChain returns the pair with its issuer's certificate after its own, as a server sends them.
+func (ca KeyPair) WithChain(issuer KeyPair) KeyPair {
+	ca.Cert = slices.Concat(ca.Cert, issuer.Cert)
+	return ca
 }
 
 func issue(t testing.TB, ca *KeyPair, template *x509.Certificate) KeyPair {
@@ -70,11 +95,5 @@ func issue(t testing.TB, ca *KeyPair, template *x509.Certificate) KeyPair {
 
 // ServeTLS serves on loopback with a certificate from ca until the end of the test, and returns the URL.
 func ServeTLS(t testing.TB, ca KeyPair, handler http.HandlerFunc) string {
-	pair := ca.Server(t)
-	server := httptest.NewUnstartedServer(handler)
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{Must(tls.X509KeyPair(pair.Cert, pair.Key))(t)}}
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	return server.URL
+	return Serve(t, ca.Server(t), tls.NoClientCert, handler)
 }

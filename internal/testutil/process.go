@@ -65,8 +65,14 @@ func (p *Process) Interrupt() int {
 
 // Output returns the end of what the program has printed.
 func (p *Process) Output() string {
+	out := p.Log()
+	return out[max(0, len(out)-8000):]
+}
+
+// Log returns all that the program has printed.
+func (p *Process) Log() string {
 	out, _ := os.ReadFile(p.log)
-	return string(out[max(0, len(out)-8000):])
+	return string(out)
 }
 
 func (p *Process) died() error {

@@ -66,7 +66,8 @@ func (cp *ControlPlane) each(t testing.TB, visit func(schema.GroupVersionResourc
 		list := Must(cp.Dynamic.Resource(resource).List(t.Context(), metav1.ListOptions{}))(t)
 		for i, obj := range list.Items {
 			name := obj.GetName()
-			builtIn := obj.GetLabels()["kubernetes.io/bootstrapping"] != "" ||
+			// Karmada's installers give their user roles the label of the built-in ones.
+			builtIn := obj.GetLabels()["kubernetes.io/bootstrapping"] != "" && !strings.HasPrefix(name, "karmada-") ||
 				resource.Resource == "namespaces" && (name == "default" || strings.HasPrefix(name, "kube-")) ||
 				name == "extension-apiserver-authentication" || name == "kube-apiserver-legacy-service-account-token-tracking"
 			if !builtIn {

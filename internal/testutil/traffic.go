@@ -45,6 +45,8 @@ type tap struct {
 	next http.RoundTripper
 }
 
+func (tp tap) WrappedRoundTripper() http.RoundTripper { return tp.next }
+
 // Verb returns the verb of a request, which is "ask" for a review or a dry run.
 func Verb(request *http.Request) string {
 	query := request.URL.Query()

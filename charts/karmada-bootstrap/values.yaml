@@ -1,0 +1,63 @@
+# job:        run `init` once after each install and upgrade, on one control plane.
+# controller: keep one control plane right, and approve its invitations.
+# operator:   do that for every Karmada resource of karmada-operator on this cluster.
+mode: job
+
+# No image is published. Build one with `make image`, and push it.
+image:
+  registry: ""
+  repository: karmada-bootstrap
+  tag: latest
+  # sha256:..., which takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Names of Secrets in the release's namespace.
+imagePullSecrets: []
+# As in Karmada's chart. This registry takes the place of image.registry.
+global:
+  imageRegistry: ""
+  imagePullSecrets: []
+
+# The Secret, in the release's namespace, that holds the Karmada admin's kubeconfig. Not for operator.
+#   Karmada's chart:   <release>-kubeconfig
+#   karmada-operator:  <name>-admin-config if the name contains "karmada", else <name>-karmada-admin-config
+#   karmadactl init:   karmada-controller-manager-config; in 1.12, kubeconfig
+kubeconfig:
+  secretName: karmada-kubeconfig
+  # If empty, karmada.config or kubeconfig, whichever the Secret has.
+  key: ""
+
+# The address at which members reach the API server. If empty, a published one is
+# kept, or else the kubeconfig's is used. For operator, annotate each Karmada instead.
+endpoint: ""
+# wildcard, confined, none or unused. If empty, the recorded mode is kept.
+generator: ""
+# How long the Job waits for a control plane that is still starting.
+wait: 4m
+# More flags for `init`, or for `controller`.
+extraArgs: []
+
+# For controller and operator.
+controller:
+  replicas: 1
+  # The address that both ports listen on. If empty, all of the pod's.
+  bindAddress: ""
+  probePort: 8081
+  # 0 serves no metrics.
+  metricsPort: 8080
+
+operator:
+  # If set, the only namespaces that are served, and in which Secrets can be read.
+  namespaces: []
+  # false takes away the right to write Secrets, which only the register command needs.
+  registerCommands: true
+
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,38 @@
+package clusterinfo_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// An admin names the endpoint once. A loop that knows only its own address keeps it.
+func ExamplePublishWith() {
+	ctx, client := context.Background(), bootstraptest.New()
+	own := clusterinfo.Info{Server: "karmada-apiserver.karmada-system.svc:5443", CA: client.Info.CA}
+
+	for _, opts := range []clusterinfo.Options{
+		{Default: own},
+		{Default: own, Chosen: clusterinfo.Info{Server: "karmada.example"}},
+		{Default: own},
+		{Default: own, ResetEndpoint: true},
+	} {
+		if _, err := workflow.Run(ctx, client, []workflow.Task{clusterinfo.PublishWith(opts)}); err != nil {
+			log.Fatal(err)
+		}
+		published, err := clusterinfo.Read(ctx, client)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(published.Server)
+	}
+	// Output:
+	// https://karmada-apiserver.karmada-system.svc:5443
+	// https://karmada.example
+	// https://karmada.example
+	// https://karmada-apiserver.karmada-system.svc:5443
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/controller"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
+)
+
+// serviceCommands are those that keep running.
+func serviceCommands() []*cobra.Command {
+	return []*cobra.Command{approveCommand(), controllerCommand()}
+}
+
+func controllerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "controller", Args: cobra.NoArgs,
+		Short: "Keep control planes ready for members, until interrupted",
+		Long: `Repair what init makes as soon as it changes, approve invitations, record agents'
+certificates, and delete expired tokens. A choice that a flag names is enforced; for
+the others, the controller follows what the control plane has recorded.
+
+With --operator the kubeconfig is the host cluster's, and every Karmada resource on it
+is served. These annotations of a Karmada configure it:
+
+  ` + controller.EndpointAnnotation + `          the address at which members reach it
+  ` + controller.GeneratorAnnotation + `         wildcard, confined, none or unused
+  ` + controller.RegisterCommandAnnotation + `  "true" keeps a command in the Secret NAME-register-command
+  ` + controller.IgnoreAnnotation + `            "true" leaves it alone`,
+		Example: "  karmada-bootstrap controller --kubeconfig karmada.config --endpoint karmada.example:5443\n  karmada-bootstrap controller --operator --leader-elect",
+	}
+	conn, addr, recipe := karmadaFlags(cmd), overrideFlags(cmd), recipeFlags(cmd, "the recorded one, else ")
+	c, opts, flags := controller.Controller{}, controller.RunOptions{Config: conn.config}, cmd.Flags()
+	flags.BoolVar(&c.Operator, "operator", false, "serve every Karmada resource on the host cluster")
+	flags.StringSliceVar(&opts.Namespaces, "watch-namespace", nil, "with --operator, a `namespace` to serve; may be repeated (default all)")
+	flags.DurationVar(&c.MaxValidity, "max-cert-validity", 0, "deny an invitation's CSR that asks for a longer life (default: no limit)")
+	flags.DurationVar(&c.Resync, "resync", 0, "time between passes while nothing changes (default 10m)")
+	flags.BoolVar(&opts.LeaderElect, "leader-elect", false, "take turns with other replicas, through a Lease on the kubeconfig's server")
+	flags.StringVar(&opts.LeaseNamespace, "leader-elect-namespace", "kube-system", "`namespace` of that Lease")
+	flags.StringVar(&opts.MetricsAddress, "metrics-bind-address", "0", "`address` for /metrics, such as :8080; 0 serves nothing")
+	flags.StringVar(&opts.ProbeAddress, "health-probe-bind-address", "0", "`address` for /healthz and /readyz, such as :8081; 0 serves nothing")
+	logFormat := flags.String("log-format", "text", "text or json")
+
+	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		c.Recipe, c.AnyCluster = *recipe, conn.check.AnyCluster
+		c.Recipe.Info, err = addr.chosen()
+		if err = errors.Join(err, logTo(cmd.ErrOrStderr(), *logFormat)); err != nil {
+			return err
+		}
+		// A controller is idle but for bursts, such as its start, and those set its memory limit.
+		if os.Getenv("GOGC") == "" {
+			defer debug.SetGCPercent(debug.SetGCPercent(33))
+		}
+		return c.Run(cmd.Context(), opts)
+	}
+	return cmd
+}
+
+// logTo takes in the logs of client-go and controller-runtime too, which quote servers.
+func logTo(out io.Writer, format string) error {
+	opts := &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		if err, ok := attr.Value.Any().(error); ok {
+			attr.Value = slog.StringValue(err.Error())
+		}
+		// JSON leaves some control characters as they are.
+		if attr.Value.Kind() == slog.KindString {
+			attr.Value = slog.StringValue(redact.Line(redact.Tokens(attr.Value.String())))
+		}
+		return attr
+	}}
+	switch format {
+	case "text":
+		klog.SetSlogLogger(slog.New(slog.NewTextHandler(out, opts)))
+	case "json":
+		klog.SetSlogLogger(slog.New(slog.NewJSONHandler(out, opts)))
+	default:
+		return usage(fmt.Errorf("--log-format: %q is neither text nor json", format))
+	}
+	ctrllog.SetLogger(klog.Background())
+	return nil
+}

@@ -1,0 +1,142 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// name is the controller's in logs, Events and metrics.
+const name = "karmada-bootstrap"
+
+const defaultResync = 10 * time.Minute
+
+// Controller says what to keep right. The zero value serves the one control
+// plane that its manager talks to. It does nothing until that manager is started.
+type Controller struct {
+	// Operator makes the manager's server a host cluster, on which the controller
+	// serves every Karmada resource. Annotations such as [EndpointAnnotation] configure each.
+	Operator bool
+
+	// Recipe has the choices to enforce, and may be empty. The kubeconfig supplies
+	// the default endpoint and CA. It can hold no token: see [RegisterCommandAnnotation].
+	Recipe bootstrap.Config
+	// MaxValidity is that of invite.Approver.
+	MaxValidity time.Duration
+	// Resync is the time between passes while nothing changes. It defaults to ten minutes.
+	Resync time.Duration
+	// AnyCluster serves a server that is not a Karmada control plane. On a host
+	// cluster, that lets any bootstrap token become the cluster's admin.
+	AnyCluster bool
+}
+
+// Validate returns every problem with c. The error matches workflow.ErrInvalid.
+func (c Controller) Validate() error {
+	var problems []error
+	if c.Resync < 0 {
+		problems = append(problems, fmt.Errorf("resync: %s is negative", c.Resync))
+	}
+	if len(c.Recipe.Tokens) > 0 || c.Recipe.Standing != nil {
+		problems = append(problems, errors.New("tokens: a recipe's would stay live in every mode, and so bypass invitations"))
+	}
+	recipe := c.ownRecipe()
+	if recipe.ClusterInfo.ResetEndpoint || recipe.ClusterInfo.ResetCA {
+		problems = append(problems, errors.New("reset: on every pass, it would undo each choice that an admin makes"))
+	}
+	if c.Operator && recipe.ClusterInfo.Chosen.Server+recipe.ClusterInfo.Default.Server != "" {
+		problems = append(problems, fmt.Errorf("endpoint: each Karmada has its own, in the annotation %s", EndpointAnnotation))
+	}
+	if c.Operator && len(recipe.ClusterInfo.Chosen.CA)+len(recipe.ClusterInfo.Default.CA) > 0 {
+		problems = append(problems, errors.New("CA: each Karmada has its own, so one cannot be named for all"))
+	}
+	tasks := append(bootstrap.Tasks(recipe), c.approver().Task())
+	if len(problems) > 0 {
+		tasks = append(tasks, workflow.Invalid("controller", errors.Join(problems...)))
+	}
+	return workflow.Validate(tasks)
+}
+
+// SetupWithManager adds the controller to a manager. It runs only on the leader,
+// needs nothing in the manager's scheme, and adds a readiness check and its metrics.
+// [Controller.Permissions] has the rights that the manager's identity needs.
+func (c Controller) SetupWithManager(mgr manager.Manager) error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	registerMetrics()
+	server, err := connect(mgr.GetConfig())
+	if err != nil {
+		return err
+	}
+	events := newRecorder(server)
+	if c.Operator {
+		return setupOperator(mgr, c, server, events)
+	}
+	k, err := newKeeper(c, mgr.GetConfig(), reporter{event: events.about(clusterInfoReference)})
+	if err != nil {
+		return err
+	}
+	return errors.Join(addReadiness(mgr, k.ready), mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		k.run(klog.NewContext(ctx, mgr.GetLogger().WithName(name)))
+		k.end()
+		events.stop()
+		return nil
+	})))
+}
+
+func (c Controller) approver() invite.Approver { return invite.Approver{MaxValidity: c.MaxValidity} }
+
+func (c Controller) resync() time.Duration { return cmp.Or(c.Resync, defaultResync) }
+
+// clients share one connection to a server.
+type clients struct {
+	kubernetes.Interface
+	metadata metadata.Interface
+	http     *http.Client
+}
+
+func connect(config *rest.Config) (clients, error) {
+	config = rest.CopyConfig(config)
+	// A timeout would end every watch, and the server's own flow control takes the limiter's place.
+	config.Timeout, config.QPS, config.RateLimiter = 0, -1, nil
+	if config.Proxy == nil {
+		// This is the default. Naming it keeps the transport out of client-go's cache, which never forgets a credential.
+		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	config.UserAgent = cmp.Or(config.UserAgent, name)
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return clients{}, err
+	}
+	typed, typedErr := kubernetes.NewForConfigAndClient(config, httpClient)
+	partial, partialErr := metadata.NewForConfigAndClient(config, httpClient)
+	return clients{typed, partial, httpClient}, cmp.Or(typedErr, partialErr)
+}
+
+// addReadiness counts a replica that waits for the Lease as ready, or no rolling update could end.
+func addReadiness(mgr manager.Manager, ready func() error) error {
+	return mgr.AddReadyzCheck(name, func(*http.Request) error {
+		select {
+		case <-mgr.Elected():
+			return ready()
+		default:
+			return nil
+		}
+	})
+}

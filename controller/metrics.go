@@ -1,0 +1,72 @@
+package controller
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+const (
+	metricPrefix = "karmada_bootstrap_"
+	planeLabel   = "control_plane"
+
+	approved, denied = "approved", "denied"
+)
+
+// The metrics are global because the registry that a manager serves is.
+var (
+	passCount = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: metricPrefix + "passes_total", Help: "Passes over a control plane, by kind and result.",
+	}, []string{planeLabel, "pass", "result"})
+	repairs = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: metricPrefix + "repairs_total", Help: "Bootstrap objects that were created, updated or deleted.",
+	}, []string{planeLabel})
+	decisions = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: metricPrefix + "decisions_total", Help: "CSRs of invitations that were approved or denied.",
+	}, []string{planeLabel, "decision"})
+	readiness = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: metricPrefix + "ready", Help: "1 if the last pass over the bootstrap objects succeeded.",
+	}, []string{planeLabel})
+	nearestExpiry = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: metricPrefix + "nearest_expiry_timestamp_seconds", Help: "When the first recorded agent certificate, or the first published CA, expires.",
+	}, []string{planeLabel, "certificate"})
+)
+
+var registerMetrics = sync.OnceFunc(func() { metrics.Registry.MustRegister(passCount, repairs, decisions, readiness, nearestExpiry) })
+
+// begin makes the series that an alert would look for, so that their first rise shows.
+func (r reporter) begin() {
+	readiness.WithLabelValues(r.id).Set(0)
+	repairs.WithLabelValues(r.id)
+	decisions.WithLabelValues(r.id, approved)
+	decisions.WithLabelValues(r.id, denied)
+}
+
+// end drops the series of a control plane that is no longer served.
+func (r reporter) end() {
+	for _, vec := range []*prometheus.MetricVec{passCount.MetricVec, repairs.MetricVec, decisions.MetricVec, readiness.MetricVec, nearestExpiry.MetricVec} {
+		vec.DeletePartialMatch(prometheus.Labels{planeLabel: r.id})
+	}
+}
+
+func (r reporter) countPass(j job, succeeded bool) {
+	result, value := "failure", 0.0
+	if succeeded {
+		result, value = "success", 1
+	}
+	passCount.WithLabelValues(r.id, string(j), result).Inc()
+	if j == recipeJob {
+		readiness.WithLabelValues(r.id).Set(value)
+	}
+}
+
+// expires takes the zero time to mean that there is no such certificate.
+func (r reporter) expires(certificate string, at time.Time) {
+	if at.IsZero() {
+		nearestExpiry.DeleteLabelValues(r.id, certificate)
+		return
+	}
+	nearestExpiry.WithLabelValues(r.id, certificate).Set(float64(at.Unix()))
+}

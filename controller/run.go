@@ -1,0 +1,144 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+const (
+	// reloadPeriod costs no request, only the reading of a file.
+	reloadPeriod = 2 * time.Second
+	restartPause = time.Second
+	// stopTimeout ends within a pod's default grace period.
+	stopTimeout = 20 * time.Second
+)
+
+// RunOptions describe the manager that [Controller.Run] makes. Only Config is required.
+type RunOptions struct {
+	// Config returns the control plane's config, or under Operator the host cluster's. It is
+	// called again every few seconds, so that new credentials in a mounted Secret are taken up.
+	Config func() (*rest.Config, error)
+	// Namespaces, if set, are the only ones in which Operator looks for Karmada resources.
+	Namespaces []string
+
+	// LeaderElect has replicas take turns through a Lease on Config's server.
+	LeaderElect bool
+	// LeaseNamespace defaults to kube-system.
+	LeaseNamespace string
+
+	// MetricsAddress serves /metrics, and ProbeAddress /healthz and /readyz, in plain HTTP.
+	// An address that is empty or "0" serves nothing.
+	MetricsAddress, ProbeAddress string
+}
+
+func (o RunOptions) leaseNamespace() string { return cmp.Or(o.LeaseNamespace, metav1.NamespaceSystem) }
+
+// leaseName differs by mode, since a host cluster can itself be a control plane.
+func (c Controller) leaseName() string {
+	if c.Operator {
+		return name + "-operator"
+	}
+	return name + "-controller"
+}
+
+func (c Controller) validateWith(opts RunOptions) error {
+	problems := []error{dnslabel.Check("lease namespace", opts.leaseNamespace())}
+	for _, namespace := range opts.Namespaces {
+		problems = append(problems, dnslabel.Check("namespace", namespace))
+	}
+	if len(opts.Namespaces) > 0 && !c.Operator {
+		problems = append(problems, errors.New("namespaces: they apply only to Karmada resources on a host cluster"))
+	}
+	if err := errors.Join(problems...); err != nil {
+		return errors.Join(workflow.Validate([]workflow.Task{workflow.Invalid("controller", err)}), c.Validate())
+	}
+	return c.Validate()
+}
+
+// Run runs the controller in a manager of its own until ctx ends, and then gives
+// up the Lease and returns nil. It returns an error only for bad options, or if it
+// cannot listen. When it loses the Lease, or Config changes, it starts over.
+func (c Controller) Run(ctx context.Context, opts RunOptions) error {
+	if err := c.validateWith(opts); err != nil {
+		return err
+	}
+	if opts.Config == nil {
+		return fmt.Errorf("%w: the options have no Config", workflow.ErrInvalid)
+	}
+	config, err := opts.Config()
+	if err != nil {
+		return err
+	}
+	for first := true; ; first = false {
+		session, cancel := context.WithCancel(ctx)
+		next := make(chan *rest.Config, 1)
+		go func(current *rest.Config) {
+			next <- awaitChange(session, current, opts.Config)
+			cancel()
+		}(config)
+		mgr, err := c.newManager(ctx, config, opts)
+		started := err == nil
+		if started {
+			err = mgr.Start(session)
+		}
+		cancel()
+		select {
+		case config = <-next:
+		default:
+			// Config may be reading a pipe that nobody writes to again.
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // The end of ctx is a clean stop.
+		case first && (!started || isListenError(err)):
+			return err
+		case err != nil:
+			klog.FromContext(ctx).Error(errors.New(printable(err.Error())), "Starting over")
+		default:
+			klog.FromContext(ctx).Info("Starting over with a new kubeconfig")
+		}
+		// A manager that has lost its Lease returns before its servers have closed their ports.
+		if !sleep(ctx, restartPause) {
+			return nil
+		}
+	}
+}
+
+func isListenError(err error) bool {
+	var failed *net.OpError
+	return errors.As(err, &failed) && failed.Op == "listen"
+}
+
+// awaitChange returns a config that differs from current, or current when ctx ends.
+func awaitChange(ctx context.Context, current *rest.Config, load func() (*rest.Config, error)) *rest.Config {
+	identity := func(c *rest.Config) []string {
+		if c.BearerTokenFile != "" {
+			// client-go follows this file itself.
+			return []string{c.Host, string(c.CAData), c.BearerTokenFile}
+		}
+		return []string{c.Host, string(c.CAData), string(c.CertData), string(c.KeyData), c.BearerToken, c.CAFile, c.CertFile, c.KeyFile, c.ServerName}
+	}
+	for failing := false; sleep(ctx, reloadPeriod); {
+		next, err := load()
+		if err == nil && !slices.Equal(identity(next), identity(current)) {
+			return next
+		}
+		if err != nil && !failing {
+			klog.FromContext(ctx).Error(errors.New(printable(err.Error())), "Keeping the last kubeconfig that could be read")
+		}
+		failing = err != nil
+	}
+	return current
+}

@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+)
+
+// checker is one pass: the options, and the facts that several checks need.
+type checker struct {
+	Options
+	// admin is nil when only a member's view is to be had.
+	admin kubernetes.Interface
+	// agent is set when the subject is one agent.
+	agent *agent
+	clock serverClock
+	// anyCluster accepts a server that has no Cluster API.
+	anyCluster bool
+
+	route       fact[trial]
+	clusterInfo fact[*corev1.ConfigMap]
+	clusterAPI  fact[error]
+
+	// These need admin.
+	choices fact[bootstrap.Choices]
+	tokens  fact[[]tokens.Stored]
+	csrs    fact[[]*certificatesv1.CertificateSigningRequest]
+	fleet   fact[fleet]
+	leaders map[manager]fact[leadership]
+}
+
+// fact is read once, by the first check that asks. All checks share one deadline.
+type fact[T any] func(context.Context) (T, error)
+
+func once[T any](read fact[T]) fact[T] {
+	var (
+		first sync.Once
+		value T
+		err   error
+	)
+	return func(ctx context.Context) (T, error) {
+		first.Do(func() { value, err = read(ctx) })
+		return value, err
+	}
+}
+
+func newChecker(opts Options) (*checker, error) {
+	c := &checker{Options: opts}
+	if err := c.normalize(); err != nil {
+		return nil, err
+	}
+	if c.Member != nil {
+		return c, c.useDeployedAgent()
+	}
+	c.route, c.clusterAPI = once(c.tryRoute), once(c.askClusterAPI)
+	if c.Admin == nil {
+		c.clusterInfo = once(c.discover)
+		return c, nil
+	}
+	if c.useAgentKubeconfig() {
+		return c, nil
+	}
+
+	config := unlimited(c.Admin)
+	config.Wrap(c.clock.wrap)
+	admin, err := kubernetes.NewForConfig(config)
+	c.admin = admin
+	c.clusterInfo, c.tokens, c.choices = withClient(admin, clusterinfo.Get), withClient(admin, tokens.List), withClient(admin, bootstrap.ReadChoices)
+	c.csrs, c.fleet = withClient(admin, listCSRs), once(c.readFleet)
+	c.leaders = map[manager]fact[leadership]{kubeManager: c.readLeadership(kubeManager), karmadaManager: c.readLeadership(karmadaManager)}
+	return c, err
+}
+
+func unlimited(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.QPS, config.RateLimiter = -1, nil
+	return config
+}
+
+func withClient[T any](client kubernetes.Interface, read func(context.Context, kubernetes.Interface) (T, error)) fact[T] {
+	return once(func(ctx context.Context) (T, error) { return read(ctx, client) })
+}
+
+// chosen is empty where the choices cannot be read, which the check "generator" reports.
+func (c *checker) chosen(ctx context.Context) bootstrap.Choices {
+	if c.admin == nil {
+		return bootstrap.Choices{}
+	}
+	choices, _ := c.choices(ctx)
+	return choices
+}
+
+func (c *checker) mode(ctx context.Context) rbac.Mode {
+	return cmp.Or(c.chosen(ctx).Generator, rbac.Wildcard)
+}
+
+func (c *checker) noDiscovery(ctx context.Context) bool { return c.chosen(ctx).NoAnonymousRead }
+
+func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }

@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+)
+
+const (
+	// heartbeatGrace is a little more than the 40 seconds that Karmada allows.
+	heartbeatGrace = time.Minute
+	// backdating is how long before its issue a certificate is valid.
+	backdating = 5 * time.Minute
+	// deployGrace is the time from a certificate to a running agent, image pull included.
+	deployGrace = 5 * time.Minute
+
+	examineMember = "on the member, karmada-bootstrap doctor --member"
+	upgradeAgent  = "karmada-bootstrap member deploy --agent-image IMAGE, with an agent of " + renewingVersions + " or later; until then, " + renewAgent
+
+	renewingVersions = "1.15.7, 1.16.4, 1.17.1, 1.18.0"
+)
+
+// examine returns what is wrong with one member. A fault gets the status given,
+// and a certificate that only ends soon a warning.
+func (c *checker) examine(ctx context.Context, all fleet, m *fleetMember, status Status) findings {
+	var f findings
+	if m.Cluster == nil && m.Certificate != nil && len(m.rights.Lacks) == 0 {
+		if age := c.clock.since(m.Certificate.NotBefore) - backdating; age > deployGrace && (m.issued == nil || c.clock.since(m.issued.CreationTimestamp.Time) > deployGrace) {
+			f.add(status, examineMember, "member %s got its certificate %s and has no Cluster: its agent was never deployed, does not start, or cannot reach the control plane", m.Name, ago(age))
+		}
+	}
+	if !m.pulls() {
+		return f
+	}
+	if m.Cluster.Deleting {
+		f.add(status, "kubectl -n "+karmada.ExecutionPrefix+m.Name+" get works shows what holds it up; karmada-bootstrap agent remove --help says how to remove a member that is gone for good",
+			"member %s is being deleted", m.Name)
+		return f
+	}
+
+	beats := m.Heartbeat != nil && c.clock.since(*m.Heartbeat) <= heartbeatGrace
+	ready := m.Cluster.Ready.Status == metav1.ConditionTrue
+	// The first heartbeat follows the agent's first report.
+	up := ready && (beats || m.Heartbeat == nil && c.clock.since(m.Cluster.Ready.LastTransitionTime.Time) <= heartbeatGrace)
+	subject := "member " + m.Name
+	switch {
+	case up:
+	case beats:
+		subject += " is not Ready"
+	case m.Heartbeat == nil:
+		subject += " is down, with no heartbeat"
+	default:
+		subject += " is down, with its last heartbeat " + ago(c.clock.since(*m.Heartbeat))
+	}
+	add := func(fix, cause string) { f.add(status, fix, "%s: %s", subject, cause) }
+
+	c.addMissing(ctx, all, m, up, add)
+	if !beats && !up && m.Certificate != nil && time.Now().After(m.Certificate.NotAfter) && (m.Heartbeat == nil || m.Heartbeat.Before(m.Certificate.NotAfter.Add(heartbeatGrace))) {
+		add(rejoin(m.Name), "its certificate "+ending(m.Certificate.NotAfter))
+	}
+	if !up && len(f) == 0 {
+		cause, fix := c.whyDown(ctx, m, beats)
+		add(fix, cause)
+	}
+	if m.stuck != nil {
+		add("on the member, "+upgradeAgent, "its agent is too old to renew its certificate: CSR "+m.stuck.Name+" asks the kubelet's signer")
+	}
+	if m.Certificate != nil && endsSoon(m.Certificate.NotAfter) {
+		f.add(Warn, "on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, ending(m.Certificate.NotAfter))
+	}
+	return f
+}
+
+// addMissing reports the rights and namespaces that the agent needs and does not have.
+func (c *checker) addMissing(ctx context.Context, all fleet, m *fleetMember, up bool, add func(fix, cause string)) {
+	repair, execution := c.addRights(ctx, m), karmada.ExecutionPrefix+m.Name
+	type need struct{ namespace, purpose, create string }
+	needs := []need{{execution, "its Works", repair}, {karmada.ClusterNamespace, "its heartbeat Lease", repair}}
+	if namespace := m.rights.ClusterNamespace; namespace != "" && namespace != karmada.ClusterNamespace {
+		needs = append(needs, need{namespace, "its Secrets", repair})
+	}
+	if !up {
+		// An agent that is up has been told to use another.
+		needs = append(needs, need{karmada.SystemNamespace, "its leader election Lease", "kubectl create namespace " + karmada.SystemNamespace})
+	}
+	// A Role goes with its namespace, and cannot come back before it.
+	explained := all.namespaces[execution] == ""
+	for _, n := range needs {
+		switch subject := "the namespace " + n.namespace + ", which holds " + n.purpose; all.namespaces[n.namespace] {
+		case "":
+			add(n.create, subject+", is missing")
+		case corev1.NamespaceTerminating:
+			explained = true
+			add("kubectl describe namespace "+n.namespace+" says what holds it up; once it is gone, "+n.create, subject+", is terminating")
+		}
+	}
+	if len(m.rights.Lacks) == 0 || explained {
+		return
+	}
+	cause := "its agent lacks rights: " + some(m.rights.Lacks, "; ")
+	if up && m.Certificate == nil && m.rights.ClusterNamespace == "" {
+		cause += " (this is harmless only if the agent uses other credentials, as one from Karmada's chart may)"
+	}
+	add(repair, cause)
+}

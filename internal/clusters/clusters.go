@@ -1,0 +1,125 @@
+// Package clusters reads Karmada's own API through a plain Kubernetes client, so
+// that the library need not import Karmada.
+package clusters
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+const clustersPath = "/apis/" + karmada.ClusterGroup + "/v1alpha1/clusters"
+
+// ErrNotServed means that the server, or a fake clientset, has no Clusters at all.
+var ErrNotServed = errors.New("the Cluster API is not served")
+
+// Cluster is the part of a Karmada Cluster that we need.
+type Cluster struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		ID                    string                  `json:"id"`
+		SyncMode              string                  `json:"syncMode"`
+		APIEndpoint           string                  `json:"apiEndpoint"`
+		ProxyURL              string                  `json:"proxyURL"`
+		Provider              string                  `json:"provider"`
+		Region                string                  `json:"region"`
+		Zones                 []string                `json:"zones"`
+		SecretRef             *corev1.SecretReference `json:"secretRef"`
+		ImpersonatorSecretRef *corev1.SecretReference `json:"impersonatorSecretRef"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []metav1.Condition `json:"conditions"`
+	} `json:"status"`
+}
+
+// Ready returns the Cluster's Ready condition, which is Unknown until its agent has reported.
+func (c Cluster) Ready() metav1.Condition {
+	if condition := meta.FindStatusCondition(c.Status.Conditions, "Ready"); condition != nil {
+		return *condition
+	}
+	return metav1.Condition{Type: "Ready", Status: metav1.ConditionUnknown}
+}
+
+type clusterList struct {
+	metav1.ListMeta `json:"metadata"`
+	Items           []Cluster `json:"items"`
+}
+
+// List returns every Cluster by name.
+func List(ctx context.Context, client kubernetes.Interface) (map[string]Cluster, error) {
+	fetch := func(ctx context.Context, opts metav1.ListOptions) (*clusterList, error) {
+		return request.GetJSON[clusterList](ctx, client, func(r *rest.Request) {
+			r.AbsPath(clustersPath).Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
+		})
+	}
+	clusters := map[string]Cluster{}
+	err := workflow.Do(ctx, "list", clusterRef(""), func() error {
+		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *clusterList) bool {
+			for _, cluster := range page.Items {
+				// They are most of what a fleet would hold in memory.
+				cluster.ManagedFields = nil
+				clusters[cluster.Name] = cluster
+			}
+			return true
+		})
+	})
+	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+		return nil, ErrNotServed
+	}
+	return clusters, err
+}
+
+// Get returns the Cluster, or nil if there is none. Where there is no Cluster API, there is none.
+func Get(ctx context.Context, client kubernetes.Interface, name string) (*Cluster, error) {
+	var cluster *Cluster
+	err := workflow.Do(ctx, "get", Ref(name), func() (err error) {
+		cluster, err = request.GetJSON[Cluster](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath, name) })
+		return err
+	})
+	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+		return nil, nil
+	}
+	return cluster, err
+}
+
+// Exists reports whether a Cluster has the name.
+func Exists(ctx context.Context, client kubernetes.Interface, name string) (bool, error) {
+	cluster, err := Get(ctx, client, name)
+	return cluster != nil, err
+}
+
+// Patch sends a JSON merge patch for a Cluster that [Get] has found.
+func Patch(ctx context.Context, client kubernetes.Interface, name string, patch []byte) error {
+	return workflow.Do(ctx, "patch", Ref(name), func() error {
+		return client.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath(clustersPath, name).
+			SetHeader("Accept", "application/json").Body(patch).Do(ctx).Error()
+	})
+}
+
+// Probe asks for one Cluster, once, and returns the server's own answer.
+func Probe(ctx context.Context, client kubernetes.Interface) error {
+	_, err := request.GetJSON[clusterList](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath).Param("limit", "1").MaxRetries(0) })
+	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+		return ErrNotServed
+	}
+	return err
+}
+
+// Ref names a Cluster.
+func Ref(name string) workflow.Ref { return clusterRef(name) }
+
+func clusterRef(name string) workflow.Ref {
+	return workflow.Ref{Group: karmada.ClusterGroup, Resource: "clusters", Kind: "Cluster", Name: name}
+}

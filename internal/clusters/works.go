@@ -1,0 +1,149 @@
+package clusters
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// Work is the part of a Karmada Work that we need. Its manifests' content is never kept.
+type Work struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Preserve  bool `json:"preserveResourcesOnDeletion"`
+		Suspended bool `json:"suspendDispatching"`
+		Workload  struct {
+			Manifests []struct {
+				Kind     string                           `json:"kind"`
+				Metadata struct{ Namespace, Name string } `json:"metadata"`
+			} `json:"manifests"`
+		} `json:"workload"`
+	} `json:"spec"`
+
+	// shelters is true if it holds a Namespace in which another Work's object is preserved.
+	shelters bool
+}
+
+// Ref names the Work.
+func (w Work) Ref() workflow.Ref {
+	return workflow.Ref{Group: karmada.WorkGroup, Resource: "works", Kind: "Work", Namespace: w.Namespace, Name: w.Name}
+}
+
+// Path is the Work's URL path.
+func (w Work) Path() string { return worksPath(w.Namespace) + "/" + w.Name }
+
+func worksPath(namespace string) string {
+	return "/apis/" + karmada.WorkGroup + "/v1alpha1/namespaces/" + namespace + "/works"
+}
+
+type workList struct {
+	metav1.ListMeta `json:"metadata"`
+	Items           []Work `json:"items"`
+}
+
+// Works returns a cluster's Works by name. Where Works are not served, there are none.
+func Works(ctx context.Context, client kubernetes.Interface, cluster string) ([]Work, error) {
+	namespace := karmada.ExecutionPrefix + cluster
+	fetch := func(ctx context.Context, opts metav1.ListOptions) (*workList, error) {
+		return request.GetJSON[workList](ctx, client, func(r *rest.Request) {
+			r.AbsPath(worksPath(namespace)).Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
+		})
+	}
+	byName := map[string]Work{}
+	err := workflow.Do(ctx, "list", Work{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}.Ref(), func() error {
+		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *workList) bool {
+			for _, work := range page.Items {
+				byName[work.Name] = work
+			}
+			return true
+		})
+	})
+	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+		return nil, nil
+	}
+	works := slices.SortedFunc(maps.Values(byName), func(a, b Work) int { return strings.Compare(a.Name, b.Name) })
+	markShelters(works)
+	return works, err
+}
+
+// Workloads names, sorted, what the agent would delete from its member if these Works were deleted.
+func Workloads(works ...Work) []string {
+	var workloads []string
+	for _, work := range works {
+		// The Cluster owns the Works that let the control plane impersonate users on the member.
+		if owner := metav1.GetControllerOfNoCopy(&work); work.Spec.Preserve || work.shelters || owner != nil && owner.Kind == "Cluster" {
+			continue
+		}
+		for _, m := range work.Spec.Workload.Manifests {
+			name := workflow.Ref{Kind: m.Kind, Namespace: m.Metadata.Namespace, Name: m.Metadata.Name}.String()
+			switch {
+			case work.Spec.Suspended && m.Kind == "EndpointSlice":
+				// Such a Work reports the member's own object to the control plane.
+			case m.Kind == "Namespace":
+				workloads = append(workloads, name+", with everything in it")
+			default:
+				workloads = append(workloads, name)
+			}
+		}
+	}
+	slices.Sort(workloads)
+	return workloads
+}
+
+// ErrWorkloads means that going on would delete workloads from a member.
+var ErrWorkloads = errors.New("this would delete the member's workloads")
+
+const maxListed = 100
+
+// RefuseWorkloads returns an error that lists the workloads and matches ErrWorkloads, or nil if there are none.
+func RefuseWorkloads(cluster string, workloads []string) error {
+	if len(workloads) == 0 {
+		return nil
+	}
+	list := strings.Join(workloads[:min(len(workloads), maxListed)], "\n  ")
+	if len(workloads) > maxListed {
+		list += fmt.Sprintf("\n  and %d more", len(workloads)-maxListed)
+	}
+	return fmt.Errorf("%w; %s has %d:\n  %s", ErrWorkloads, cluster, len(workloads), list)
+}
+
+// DeleteWork deletes that very Work, if it is still there.
+func DeleteWork(ctx context.Context, client kubernetes.Interface, work Work) error {
+	return deleteAt(ctx, client, work.Path(), work.Ref(), work.UID)
+}
+
+// Delete deletes the Cluster with this name and UID, if it is still there.
+func Delete(ctx context.Context, client kubernetes.Interface, name string, uid types.UID) error {
+	return deleteAt(ctx, client, clustersPath+"/"+name, clusterRef(name), uid)
+}
+
+func deleteAt(ctx context.Context, client kubernetes.Interface, path string, ref workflow.Ref, uid types.UID) error {
+	body, err := json.Marshal(metav1.NewPreconditionDeleteOptions(string(uid)))
+	if err != nil {
+		return err
+	}
+	return workflow.Do(ctx, "delete", ref, func() error {
+		err := client.Discovery().RESTClient().Delete().AbsPath(path).
+			SetHeader("Accept", "application/json").SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
+		// A conflict means that another object has the name now.
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return nil
+		}
+		return err
+	})
+}

@@ -1,0 +1,105 @@
+package memserver
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/api/validation/path"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+var errVersionRequired = field.Required(field.NewPath("metadata", "resourceVersion"), "must be specified for an update")
+
+func (r *request) invalid(obj object, problems ...*field.Error) error {
+	return apierrors.NewInvalid(r.resource.gvk().GroupKind(), obj.GetName(), problems)
+}
+
+// admit validates a write. For a create, old is nil.
+func (s *Server) admit(r *request, obj, old object) error {
+	if err := s.checkEscalation(r, obj, old); err != nil {
+		return err
+	}
+	problems := validation.ValidateObjectMetaAccessor(obj, r.resource.namespaced, nameRule(r.resource), field.NewPath("metadata"))
+	if old != nil {
+		for _, at := range immutableFields(r.resource, old) {
+			if !equality.Semantic.DeepEqual(fieldOf(old, at...), fieldOf(obj, at...)) {
+				name := strings.ToLower(at[0][:1]) + at[0][1:]
+				problems = append(problems, field.Forbidden(field.NewPath(name, strings.Fields(strings.ToLower(strings.Join(at[1:], " ")))...), "field is immutable"))
+			}
+		}
+	}
+	if csr, ok := obj.(*certificatesv1.CertificateSigningRequest); ok {
+		before, _ := old.(*certificatesv1.CertificateSigningRequest)
+		problems = append(problems, validateCSR(r.subresource, csr, before)...)
+	}
+	if len(problems) > 0 {
+		return r.invalid(obj, problems...)
+	}
+	if r.resource.GroupResource() == clusterRoles {
+		return s.answerProbe(obj.GetName())
+	}
+	return nil
+}
+
+func nameRule(r *resource) validation.ValidateNameFunc {
+	switch {
+	case r.GroupResource() == namespaces:
+		return validation.NameIsDNSLabel
+	case r.Group == corev1.GroupName && r.kind == "Service":
+		return validation.NameIsDNS1035Label
+	case r.Group == rbacv1.GroupName, r.GroupResource() == csrs, r.kind == "Event", r.kind == "APIService", r.kind == "IPAddress":
+		return path.ValidatePathSegmentName
+	}
+	return validation.NameIsDNSSubdomain
+}
+
+// immutableFields returns paths of Go names.
+func immutableFields(r *resource, old object) [][]string {
+	if !r.typed {
+		return nil
+	}
+	var fields [][]string
+	if frozen, _ := fieldOf(old, "Immutable").(*bool); frozen != nil && *frozen {
+		fields = [][]string{{"Immutable"}, {"Data"}, {"BinaryData"}}
+	}
+	switch r.kind {
+	case "RoleBinding", "ClusterRoleBinding":
+		return [][]string{{"RoleRef"}}
+	case "Secret":
+		return append(fields, []string{"Type"})
+	case "Deployment", "DaemonSet", "ReplicaSet", "StatefulSet":
+		return [][]string{{"Spec", "Selector"}}
+	case "Job":
+		return [][]string{{"Spec", "Selector"}, {"Spec", "Template"}}
+	case "PriorityClass":
+		return [][]string{{"Value"}}
+	case "StorageClass":
+		return [][]string{{"Provisioner"}, {"Parameters"}}
+	}
+	return fields
+}
+
+// answerProbe stands in for the one check of a policy that can be known without
+// CEL. Each of our policies refuses the ClusterRole <policy>-probe with its first validation.
+func (s *Server) answerProbe(role string) error {
+	name, isProbe := strings.CutSuffix(role, "-probe")
+	policy, stored := s.objects[policies][key{name: name}].(*admissionv1.ValidatingAdmissionPolicy)
+	if !isProbe || !stored || len(policy.Spec.Validations) == 0 {
+		return nil
+	}
+	for _, obj := range s.objects[policyBindings] {
+		if binding := obj.(*admissionv1.ValidatingAdmissionPolicyBinding); binding.Spec.PolicyName == name && slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny) {
+			return apierrors.NewForbidden(clusterRoles, role,
+				fmt.Errorf("ValidatingAdmissionPolicy '%s' with binding '%s' denied request: %s", name, binding.Name, policy.Spec.Validations[0].Message))
+		}
+	}
+	return nil
+}

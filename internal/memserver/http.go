@@ -1,0 +1,94 @@
+package memserver
+
+import (
+	"context"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+var errNotServed = apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
+
+// ServeHTTP authenticates, authorizes and serves a request.
+func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if err := s.serve(w, req, s.authenticate); err != nil {
+		writeError(w, err)
+	}
+}
+
+// serve has written nothing if it returns an error.
+func (s *Server) serve(w http.ResponseWriter, req *http.Request, authenticate func(*http.Request) (user, error)) error {
+	r, err := s.accept(req, authenticate)
+	switch {
+	case err != nil:
+		return err
+	case r.path != "":
+		return s.servePath(w, r.path)
+	case !r.served():
+		return errNotServed
+	}
+	if err := r.readBody(req); err != nil {
+		return err
+	}
+	f := negotiate(req, r.resource)
+	handled, reply, err := s.invokeReactors(r)
+	switch {
+	case err != nil:
+		return err
+	case !handled && r.verb == "watch" && !r.resource.review:
+		return s.serveWatch(req.Context(), w, r, f)
+	case !handled:
+		if reply, err = s.do(r); err != nil {
+			return err
+		}
+	case reply == nil && r.verb == "list":
+		reply = r.resource.newList()
+	case reply == nil:
+		reply = r.resource.newObject()
+	}
+	code := http.StatusOK
+	if r.verb == "create" || r.created {
+		code = http.StatusCreated
+	}
+	f.write(w, code, reply)
+	return nil
+}
+
+func (s *Server) accept(req *http.Request, authenticate func(*http.Request) (user, error)) (*request, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	caller, err := authenticate(req)
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.parse(req)
+	if err != nil {
+		return nil, err
+	}
+	if r.user, err = s.impersonate(req, caller); err != nil {
+		return nil, err
+	}
+	return r, s.authorize(r)
+}
+
+func (s *Server) serveWatch(ctx context.Context, w http.ResponseWriter, r *request, f format) error {
+	watcher, err := s.watch(r)
+	if err != nil {
+		return err
+	}
+	contentType := f.contentType()
+	if f.protobuf {
+		contentType += ";stream=watch"
+	}
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(http.StatusOK)
+	flusher := w.(http.Flusher)
+	flusher.Flush()
+	watcher.run(ctx, func(e watch.Event) bool {
+		defer flusher.Flush()
+		return f.writeEvent(w, e) == nil
+	})
+	return nil
+}

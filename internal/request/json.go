@@ -1,0 +1,39 @@
+package request
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// ErrFake means that the client is a fake clientset, which has no paths to read.
+var ErrFake = errors.New("a fake clientset has no REST client")
+
+// GetJSON decodes the reply to the request that build describes. Unlike
+// client-go's discovery methods, it takes a context.
+func GetJSON[T any](ctx context.Context, client kubernetes.Interface, build func(*rest.Request)) (*T, error) {
+	restClient := client.Discovery().RESTClient()
+	if restClient == nil {
+		return nil, ErrFake
+	}
+	// The client may prefer protobuf, which only built-in kinds speak.
+	request := restClient.Get().SetHeader("Accept", "application/json")
+	if _, ok := client.(once); ok {
+		request.MaxRetries(0)
+	}
+	build(request)
+	result := request.Do(ctx)
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	body, _ := result.Raw()
+	var value T
+	if err := json.Unmarshal(body, &value); err != nil {
+		return nil, fmt.Errorf("the reply is not from a Kubernetes API server: %w", err)
+	}
+	return &value, nil
+}

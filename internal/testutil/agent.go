@@ -1,0 +1,172 @@
+package testutil
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"reflect"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// standIn makes karmada-agent's requests in its order, and exits where it does.
+type standIn struct {
+	flags                  map[string]string
+	name, namespace, id    string
+	holder                 string
+	member, controlPlane   kubernetes.Interface
+	workloads, karmadasAPI dynamic.Interface
+}
+
+// StandInAgent is a [Program] that acts as karmada-agent does, with the pod's
+// arguments, kubeconfig and ServiceAccount. It renews no certificate.
+func StandInAgent(ctx context.Context, container Container) error {
+	a := &standIn{flags: map[string]string{}, holder: rand.Text()}
+	for _, arg := range container.Args {
+		name, value, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+		a.flags[name] = value
+	}
+	a.name, a.namespace = a.flags["cluster-name"], cmp.Or(a.flags["cluster-namespace"], "karmada-cluster")
+	controlPlane, err := clientcmd.RESTConfigFromKubeConfig(container.Files[a.flags["karmada-kubeconfig"]])
+	if err != nil {
+		return fmt.Errorf("no kubeconfig for the control plane: %w", err)
+	}
+	// With a Dial of its own, a new process shares no connection with the last.
+	controlPlane.QPS, controlPlane.Dial = -1, new(net.Dialer).DialContext
+	member := rest.CopyConfig(container.Member)
+	member.Impersonate.UserName = "system:serviceaccount:" + container.Namespace + ":" + container.ServiceAccount
+	if a.controlPlane, err = kubernetes.NewForConfig(controlPlane); err != nil {
+		return err
+	}
+	a.member, a.workloads, a.karmadasAPI = kubernetes.NewForConfigOrDie(member), dynamic.NewForConfigOrDie(member), dynamic.NewForConfigOrDie(controlPlane)
+	if err := a.register(ctx); err != nil {
+		return err
+	}
+	return a.serve(ctx)
+}
+
+func (a *standIn) register(ctx context.Context) error {
+	system, err := a.member.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	a.id = string(system.UID)
+	list, err := a.karmadasAPI.Resource(Clusters).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, cluster := range list.Items {
+		if id, _, _ := unstructured.NestedString(cluster.Object, "spec", "id"); (id == a.id) != (cluster.GetName() == a.name) {
+			return fmt.Errorf("a Cluster has the ID %s or the name %s already", a.id, a.name)
+		}
+	}
+	if err := errors.Join(a.prepareMember(ctx), ensureNamespace(ctx, a.controlPlane, a.namespace)); err != nil {
+		return err
+	}
+	secrets, names := a.controlPlane.CoreV1().Secrets(a.namespace), []string{a.name + "-impersonator", a.name}
+	for _, name := range names {
+		// A Secret that exists is never refreshed. The ID stands in for a token of the member.
+		_, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": []byte(a.id)}}, metav1.CreateOptions{})
+		if ignoreExists(err) != nil {
+			return err
+		}
+	}
+	cluster, err := a.writeCluster(ctx)
+	if err != nil {
+		return err
+	}
+	owner := fmt.Appendf(nil, `{"metadata": {"ownerReferences": [{"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "name": %q, "uid": %q, "controller": true}]}}`, a.name, cluster.GetUID())
+	for _, name := range names {
+		if _, err := secrets.Patch(ctx, name, types.MergePatchType, owner, metav1.PatchOptions{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareMember makes the accounts with which the control plane would reach the member.
+func (a *standIn) prepareMember(ctx context.Context) error {
+	account := "karmada-" + a.name
+	role := metav1.ObjectMeta{Name: "karmada-controller-manager:" + account}
+	errs := []error{ensureNamespace(ctx, a.member, a.namespace)}
+	for _, name := range []string{"karmada-impersonator", account} {
+		_, accountErr := a.member.CoreV1().ServiceAccounts(a.namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		_, secretErr := a.member.CoreV1().Secrets(a.namespace).Create(ctx, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{corev1.ServiceAccountNameKey: name}}, Type: corev1.SecretTypeServiceAccountToken,
+		}, metav1.CreateOptions{})
+		errs = append(errs, ignoreExists(accountErr), ignoreExists(secretErr))
+	}
+	all := []string{"*"}
+	_, roleErr := a.member.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{
+		ObjectMeta: role, Rules: []rbacv1.PolicyRule{{APIGroups: all, Resources: all, Verbs: all}, {NonResourceURLs: all, Verbs: []string{"get"}}},
+	}, metav1.CreateOptions{})
+	_, bindingErr := a.member.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: role, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role.Name},
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: a.namespace, Name: account}},
+	}, metav1.CreateOptions{})
+	return errors.Join(append(errs, ignoreExists(roleErr), ignoreExists(bindingErr))...)
+}
+
+// writeCluster creates the Cluster, or updates it if its spec differs, which the standard rights do not allow.
+func (a *standIn) writeCluster(ctx context.Context) (*unstructured.Unstructured, error) {
+	clusters := a.karmadasAPI.Resource(Clusters)
+	cluster, err := clusters.Get(ctx, a.name, metav1.GetOptions{})
+	isNew := apierrors.IsNotFound(err)
+	if isNew {
+		cluster = &unstructured.Unstructured{Object: object{"apiVersion": Clusters.GroupVersion().String(), "kind": "Cluster", "metadata": object{"name": a.name}, "spec": object{}}}
+	} else if err != nil {
+		return nil, err
+	}
+	old := cluster.DeepCopy()
+	spec := cluster.Object["spec"].(object)
+	spec["syncMode"], spec["id"] = "Pull", a.id
+	spec["secretRef"] = object{"namespace": a.namespace, "name": a.name}
+	spec["impersonatorSecretRef"] = object{"namespace": a.namespace, "name": a.name + "-impersonator"}
+	for field, flag := range map[string]string{"apiEndpoint": "cluster-api-endpoint", "proxyURL": "proxy-server-address", "provider": "cluster-provider", "region": "cluster-region"} {
+		// The aggregated server drops an empty field, where a CRD stores it.
+		if have, _ := spec[field].(string); have != a.flags[flag] && (a.flags[flag] != "" || field == "apiEndpoint" || field == "proxyURL") {
+			spec[field] = a.flags[flag]
+		}
+	}
+	if zones := a.flags["cluster-zones"]; zones != "" {
+		_ = unstructured.SetNestedStringSlice(spec, strings.Split(zones, ","), "zones")
+	}
+	switch {
+	case isNew:
+		return clusters.Create(ctx, cluster, metav1.CreateOptions{})
+	case !reflect.DeepEqual(old, cluster):
+		return clusters.Update(ctx, cluster, metav1.UpdateOptions{})
+	}
+	return cluster, nil
+}
+
+// object is a JSON object, as Unstructured holds it.
+type object = map[string]any
+
+func ensureNamespace(ctx context.Context, client kubernetes.Interface, name string) error {
+	_, err := client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	}
+	return err
+}
+
+func ignoreExists(err error) error {
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}

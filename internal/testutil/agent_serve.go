@@ -1,0 +1,121 @@
+package testutil
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+)
+
+// serve leads, reports and executes Works. Like karmada-agent, it does nothing
+// until it leads, exits when it can lead no longer, and outlives any other failure.
+func (a *standIn) serve(ctx context.Context) error {
+	for leads, again := false, true; again; again = sleep(ctx, 200*time.Millisecond) {
+		var err error
+		if a.flags["leader-elect"] != "false" {
+			err = a.hold(ctx, cmp.Or(a.flags["leader-elect-resource-namespace"], "karmada-system"), "karmada-agent-"+a.name)
+		}
+		if err != nil && leads {
+			return fmt.Errorf("leader election lost: %w", err)
+		}
+		if leads = err == nil; leads {
+			_ = errors.Join(a.reportReady(ctx), a.hold(ctx, "karmada-cluster", a.name), a.execute(ctx))
+		}
+	}
+	return ctx.Err()
+}
+
+// hold takes or renews a Lease. It does not wait for the last holder's time to run out.
+func (a *standIn) hold(ctx context.Context, namespace, name string) error {
+	leases, now := a.controlPlane.CoordinationV1().Leases(namespace), metav1.NowMicro()
+	spec := coordinationv1.LeaseSpec{HolderIdentity: &a.holder, AcquireTime: &now, RenewTime: &now}
+	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{})
+	} else if err == nil {
+		if lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity == a.holder {
+			spec.AcquireTime = lease.Spec.AcquireTime
+		}
+		lease.Spec = spec
+		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	return err
+}
+
+func (a *standIn) reportReady(ctx context.Context) error {
+	cluster, err := a.karmadasAPI.Resource(Clusters).Get(ctx, a.name, metav1.GetOptions{})
+	if err != nil || IsReady(cluster) {
+		return err
+	}
+	cluster.Object["status"] = object{"conditions": []any{object{
+		"type": "Ready", "status": "True", "reason": "ClusterReady", "message": "healthy", "lastTransitionTime": time.Now().UTC().Format(time.RFC3339),
+	}}}
+	_, err = a.karmadasAPI.Resource(Clusters).UpdateStatus(ctx, cluster, metav1.UpdateOptions{})
+	return err
+}
+
+// IsReady reports whether a Cluster's Ready condition is true.
+func IsReady(cluster *unstructured.Unstructured) bool {
+	conditions, _, _ := unstructured.NestedSlice(cluster.Object, "status", "conditions")
+	for _, item := range conditions {
+		if condition := item.(object); condition["type"] == "Ready" {
+			return condition["status"] == "True"
+		}
+	}
+	return false
+}
+
+// execute creates each Work's objects on the member, and deletes them before it lets the Work go.
+func (a *standIn) execute(ctx context.Context) error {
+	works := a.karmadasAPI.Resource(Works).Namespace("karmada-es-" + a.name)
+	list, err := works.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, work := range list.Items {
+		manifests, _, _ := unstructured.NestedSlice(work.Object, "spec", "workload", "manifests")
+		preserve, _, _ := unstructured.NestedBool(work.Object, "spec", "preserveResourcesOnDeletion")
+		deleting := work.GetDeletionTimestamp() != nil
+		for _, manifest := range manifests {
+			obj := &unstructured.Unstructured{Object: manifest.(object)}
+			resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
+			client := a.workloads.Resource(resource).Namespace(obj.GetNamespace())
+			if !deleting {
+				_, err = client.Create(ctx, obj, metav1.CreateOptions{})
+			} else if !preserve {
+				err = client.Delete(ctx, obj.GetName(), metav1.DeleteOptions{})
+			}
+			if ignoreExists(err) != nil && !apierrors.IsNotFound(err) {
+				return err
+			}
+		}
+		if deleting {
+			work.SetFinalizers(nil)
+			if _, err := works.Update(ctx, &work, metav1.UpdateOptions{}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// CreateWork makes the Work that Karmada would to propagate the ConfigMap default/name to a cluster.
+func CreateWork(t testing.TB, controlPlane dynamic.Interface, cluster, name string) {
+	t.Helper()
+	work := Unstructured(t, fmt.Sprintf(`
+apiVersion: work.karmada.io/v1alpha1
+kind: Work
+metadata: {name: %[1]s, finalizers: [karmada.io/execution-controller]}
+spec: {workload: {manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: %[1]s}}]}}
+`, name))
+	Must(controlPlane.Resource(Works).Namespace("karmada-es-"+cluster).Create(t.Context(), work, metav1.CreateOptions{}))(t)
+}

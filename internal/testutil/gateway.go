@@ -1,0 +1,152 @@
+package testutil
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"k8s.io/client-go/rest"
+)
+
+// No test asks a name server. Names in the hosts file, such as localhost, still resolve.
+func init() {
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, errors.New("tests look up no names")
+	}}
+}
+
+// Balancer passes TCP connections through to its backends, in turn.
+type Balancer struct {
+	// URL is https://127.0.0.1:port.
+	URL      string
+	backends atomic.Pointer[[]string]
+}
+
+// NewBalancer serves until the end of the test. The backends are URLs on loopback.
+func NewBalancer(t testing.TB, backends ...string) *Balancer {
+	listener := Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
+	t.Cleanup(func() { listener.Close() })
+	b := &Balancer{URL: "https://" + listener.Addr().String()}
+	b.Set(backends...)
+	go func() {
+		for n := 0; ; n++ {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			backends := *b.backends.Load()
+			go splice(t.Context(), conn, strings.TrimPrefix(backends[n%len(backends)], "https://"))
+		}
+	}()
+	return b
+}
+
+// Set replaces the backends for new connections.
+func (b *Balancer) Set(backends ...string) { b.backends.Store(&backends) }
+
+// splice joins conn to a loopback address, until either side or ctx ends.
+func splice(ctx context.Context, conn net.Conn, address string) {
+	defer conn.Close()
+	if !strings.HasPrefix(address, "127.0.0.1:") {
+		return
+	}
+	backend, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return
+	}
+	defer context.AfterFunc(ctx, func() { backend.Close() })()
+	go func() {
+		_, _ = io.Copy(backend, conn)
+		backend.Close()
+	}()
+	_, _ = io.Copy(conn, backend)
+}
+
+// Serve serves on loopback with this certificate until the end of the test, and returns the URL.
+func Serve(t testing.TB, pair KeyPair, clientAuth tls.ClientAuthType, handler http.Handler) string {
+	server := httptest.NewUnstartedServer(handler)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{Must(tls.X509KeyPair(pair.Cert, pair.Key))(t)}, ClientAuth: clientAuth}
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server.URL
+}
+
+// Ingress returns the URL of a gateway that ends TLS with this certificate and
+// forwards each request. A token gets through it, and a client certificate does
+// not, even if clientAuth asks for one.
+func (cp *ControlPlane) Ingress(t testing.TB, pair KeyPair, clientAuth tls.ClientAuthType) string {
+	return Serve(t, pair, clientAuth, Forward(t, cp.Anonymous()))
+}
+
+// Forward returns a handler that sends each request on with config's credentials, as an access gateway does.
+func Forward(t testing.TB, config *rest.Config) http.Handler {
+	// The API server closes an anonymous HTTP/2 connection under the requests that share it.
+	config = rest.CopyConfig(config)
+	config.NextProtos = []string{"http/1.1"}
+	proxy := httputil.NewSingleHostReverseProxy(Must(url.Parse(config.Host))(t))
+	proxy.Transport, proxy.FlushInterval, proxy.ErrorLog = Must(rest.TransportFor(config))(t), -1, log.New(io.Discard, "", 0)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A refusal can come before the body has been sent, and would close it.
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, r)
+	})
+}
+
+// Answering returns the URL of a gateway that has this certificate, and answers every request itself, in HTML.
+func Answering(t testing.TB, pair KeyPair, status int) string {
+	return Serve(t, pair, tls.NoClientCert, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		fmt.Fprintf(w, "<html><body><h1>%d %s</h1></body></html>", status, http.StatusText(status))
+	}))
+}
+
+// Proxy is an HTTP proxy that refuses every host with 403 until it is allowed.
+type Proxy struct {
+	URL *url.URL
+	// Connects counts the requests, refused or not.
+	Connects atomic.Int32
+	target   atomic.Pointer[string]
+}
+
+// NewProxy serves until the end of the test.
+func NewProxy(t testing.TB) *Proxy {
+	p := &Proxy{}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.Connects.Add(1)
+		target := p.target.Load()
+		if target == nil || r.Method != http.MethodConnect {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\n")
+			splice(t.Context(), conn, *target)
+		}
+	}))
+	t.Cleanup(server.Close)
+	p.URL = Must(url.Parse(server.URL))(t)
+	return p
+}
+
+// Allow connects every host to this URL on loopback, so that no name is ever looked up.
+func (p *Proxy) Allow(server string) {
+	address := strings.TrimPrefix(server, "https://")
+	p.target.Store(&address)
+}

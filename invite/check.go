@@ -1,0 +1,100 @@
+package invite
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// maxTokens is the most live signing tokens that a control plane may have after
+// inviting. kube-controller-manager keeps a signature for each in cluster-info.
+// Once that outgrows a ConfigMap, no new token is signed, whoever made it.
+// A CA bundle of more than 140 KB lowers the limit.
+const maxTokens = 10000
+
+// check refuses what cannot work, warns of what may not, and returns the tokens that there are.
+func (c *creation) check(ctx context.Context, step *workflow.Step, command bootstrap.Command) ([]stored, error) {
+	if err := invitation.CheckNotAutoApproved(ctx, step.Client); err != nil {
+		return nil, err
+	}
+	if err := c.checkNames(ctx, step); err != nil {
+		return nil, err
+	}
+	before, err := listTokens(ctx, step.Client, allTokens)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		plain   []string
+		signing int
+		now     = time.Now()
+	)
+	for _, s := range before {
+		if s.Live(now) && slices.Contains(s.Groups, tokens.Group) {
+			plain = append(plain, s.ID)
+		}
+		if s.Live(now) && slices.Contains(s.Usages, "signing") {
+			signing++
+		}
+	}
+	if limit := tokenLimit(command.Info.CA); signing+len(c.names) > limit {
+		return nil, fmt.Errorf("%w: %d are live, %d more were asked for, and the limit is %d; invite fewer at once, or wait for some to expire", ErrTooManyTokens, signing, len(c.names), limit)
+	}
+	if len(plain) > 0 {
+		step.Warnf("plain tokens bypass invitations, since they can claim any name; delete %s", some(plain))
+	}
+	if c.Deploy != nil {
+		for _, warning := range c.Deploy.Warnings() {
+			step.Warnf("%s", warning)
+		}
+	}
+	return before, nil
+}
+
+func tokenLimit(ca []byte) int {
+	// A ConfigMap's limit counts its values: the kubeconfig, and one detached signature a token.
+	const kubeconfigOverhead, signatureSize = 1024, 85
+	room := corev1.MaxSecretSize - kubeconfigOverhead - base64.StdEncoding.EncodedLen(len(ca))
+	return min(maxTokens, room/signatureSize)
+}
+
+func (c *creation) checkNames(ctx context.Context, step *workflow.Step) error {
+	registered, err := readClusters(ctx, step.Client, c.names)
+	if err != nil {
+		return err
+	}
+	var taken, ready, push []string
+	for _, name := range c.names {
+		cluster, exists := registered[name]
+		switch {
+		case !exists:
+		case !c.Rejoin:
+			taken = append(taken, name)
+		case cluster.Spec.SyncMode != karmada.PullMode:
+			push = append(push, name)
+		case cluster.Ready().Status == metav1.ConditionTrue:
+			ready = append(ready, name)
+		}
+	}
+	if len(taken) > 0 {
+		return fmt.Errorf("cluster %s: %w", some(taken), ErrTaken)
+	}
+	if len(push) > 0 {
+		step.Warnf("cluster %s: not in Pull mode, so no agent can take it over", some(push))
+	}
+	if len(ready) > 0 {
+		step.Warnf("cluster %s: still Ready; if another cluster is to take its place, stop the old agent first, since its certificate stays good", some(ready))
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package invite
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// handover gives a Cluster to the member that rejoins under its name. An agent
+// exits if its Cluster has another ID, and never refreshes the credentials that
+// are stored for it. It has the right to mend neither, so the approver does.
+type handover struct {
+	cluster   *clusters.Cluster
+	member    agentcsr.Cluster
+	namespace string
+	// secrets has the UID of each Secret to delete, by name. An empty UID matches any.
+	secrets map[string]types.UID
+}
+
+// credentialNames are those of the Secrets that an agent stores. The Cluster's
+// own references are not followed, since its agent can rewrite them.
+func credentialNames(cluster string) [2]string {
+	return [2]string{cluster, cluster + karmada.ImpersonatorSuffix}
+}
+
+// storedCredentials returns the value of invitation.ReplacesAnnotation. With the
+// UIDs, an approver that is slow cannot delete what the new agent has stored.
+func storedCredentials(ctx context.Context, client kubernetes.Interface, namespace, cluster string) (string, error) {
+	var found []string
+	for _, name := range credentialNames(cluster) {
+		err := workflow.Do(ctx, "get", secretRef(namespace, name), func() error {
+			secret, err := request.Once(client).CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+			if err == nil {
+				found = append(found, name+"/"+string(secret.UID))
+			}
+			return err
+		})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return "", err
+		}
+	}
+	return strings.Join(found, ","), nil
+}
+
+// planHandover returns nil if there is nothing to hand over, or if the CSR does not say which cluster sent it.
+func planHandover(ctx context.Context, client kubernetes.Interface, secret *corev1.Secret, request *csr) (*handover, error) {
+	member, err := agentcsr.ClusterOf(request)
+	if err != nil {
+		return nil, denial(err.Error())
+	}
+	if member == nil {
+		return nil, nil
+	}
+	all, err := clusters.List(ctx, client)
+	if err != nil {
+		return nil, ignoreNotServed(err)
+	}
+	name := secret.Labels[invitation.ClusterLabel]
+	for _, other := range all {
+		if other.Spec.ID == member.ID && other.Name != name {
+			return nil, denial("this cluster is already the member " + other.Name)
+		}
+	}
+	cluster, exists := all[name]
+	switch {
+	case !exists:
+		return nil, nil
+	case cluster.DeletionTimestamp != nil:
+		return nil, denial("the Cluster " + name + " is being deleted; the invitation is still good once it is gone")
+	case cluster.Spec.SyncMode != karmada.PullMode:
+		return nil, denial("the Cluster " + name + " is not in Pull mode, so no agent can take it over")
+	case cluster.Spec.ID == member.ID && !member.Deploys && secret.Annotations[invitation.HandoverAnnotation] == "":
+		// It only needs a certificate, and its agent goes on with the values and Secrets that it has.
+		return nil, nil
+	}
+
+	h := &handover{cluster: &cluster, member: *member, namespace: secret.Annotations[invitation.NamespaceAnnotation], secrets: map[string]types.UID{}}
+	for _, item := range splitList(secret.Annotations[invitation.ReplacesAnnotation]) {
+		name, uid, _ := strings.Cut(item, "/")
+		h.secrets[name] = types.UID(uid)
+	}
+	if h.namespace != "" {
+		return h, nil
+	}
+	// An earlier release made the invitation, and stored neither annotation.
+	for _, name := range credentialNames(name) {
+		h.secrets[name] = ""
+	}
+	recorded, err := rbac.RecordedGenerator(ctx, client)
+	h.namespace = cmp.Or(recorded.ClusterNamespace, karmada.ClusterNamespace)
+	return h, err
+}
+
+// apply can be repeated. The Secrets go last, so that a Cluster which refuses the change keeps them.
+func (h *handover) apply(ctx context.Context, step *workflow.Step) error {
+	patch, err := h.patch()
+	if err == nil && !step.DryRun {
+		err = clusters.Patch(ctx, step.Client, h.cluster.Name, patch)
+	}
+	if apierrors.IsInvalid(err) {
+		return denial(fmt.Sprintf("the Cluster refuses this member's values, so invite it again: %.500q", err.Error()))
+	}
+	if err != nil {
+		return err
+	}
+	entry := workflow.Entry{Ref: clusters.Ref(h.cluster.Name), Action: workflow.Updated, Note: "handed over to the member that rejoins"}
+	if h.cluster.Spec.ID != h.member.ID {
+		entry.Diff = []string{fmt.Sprintf("~ spec.id: %q -> %q", h.cluster.Spec.ID, h.member.ID)}
+	}
+	step.Record(entry)
+
+	var toDelete []deletion
+	for _, name := range credentialNames(h.cluster.Name) {
+		if uid, old := h.secrets[name]; old {
+			toDelete = append(toDelete, deletion{secretRef(h.namespace, name), uid, "the new agent stores its own"})
+		}
+	}
+	return deleteAll(ctx, step, request.Once(step.Client).CoreV1().Secrets(h.namespace).Delete, toDelete)
+}
+
+// patch makes the spec what the new agent would, and leaves labels and taints alone.
+func (h *handover) patch() ([]byte, error) {
+	var patch struct {
+		Spec struct {
+			agentcsr.Cluster
+			SecretRef             *corev1.SecretReference `json:"secretRef,omitempty"`
+			ImpersonatorSecretRef *corev1.SecretReference `json:"impersonatorSecretRef,omitempty"`
+		} `json:"spec"`
+	}
+	patch.Spec.Cluster = h.member
+	patch.Spec.Deploys = false
+	// An agent that chose to report no Secret is taken to choose so again. A Cluster with no ID never had an agent.
+	old, names := h.cluster.Spec, credentialNames(h.cluster.Name)
+	if old.SecretRef != nil || old.ID == "" {
+		patch.Spec.SecretRef = &corev1.SecretReference{Namespace: h.namespace, Name: names[0]}
+	}
+	if old.ImpersonatorSecretRef != nil || old.ID == "" {
+		patch.Spec.ImpersonatorSecretRef = &corev1.SecretReference{Namespace: h.namespace, Name: names[1]}
+	}
+	return json.Marshal(patch)
+}

@@ -1,0 +1,168 @@
+package invite_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	k8stesting "k8s.io/client-go/testing"
+
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func (p plane) lease(namespace, name string, renewed time.Time) {
+	p.namespaces(namespace)
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: renewed}}}
+	leases := p.client.CoordinationV1().Leases(namespace)
+	tu.Must(leases.Create(p.t.Context(), lease, metav1.CreateOptions{}))(p.t)
+	p.t.Cleanup(func() { _ = leases.Delete(context.WithoutCancel(p.t.Context()), name, metav1.DeleteOptions{}) })
+}
+
+func (p plane) agents() []string {
+	var names []string
+	for _, agent := range tu.Must(rbac.ListAgents(p.t.Context(), p.client))(p.t) {
+		if agent.ClusterNamespace != "" {
+			names = append(names, agent.Name)
+		}
+	}
+	return names
+}
+
+// runAsDeclared runs the task as a caller with just the permissions that it declares.
+func (p plane) runAsDeclared(task workflow.Task, opts ...workflow.Option) (workflow.Report, error) {
+	p.namespaces("karmada-cluster", "karmada-system")
+	caller := p.granted("caller", tu.Must(workflow.Permissions([]workflow.Task{task}))(p.t))
+	return workflow.Run(p.t.Context(), tu.Client(p.t, caller), []workflow.Task{task}, opts...)
+}
+
+func TestRemoveCancelsTheInvitationAndKeepsTheCluster(t *testing.T) {
+	onBoth(t, rbac.None, func(t *testing.T, p plane) {
+		a, b := p.invite("a"), p.invite("b")
+		pending := p.post(a, agentCSR(t, "a"))
+		p.cluster("name: a", "syncMode: Pull")
+		report := tu.Must(p.runAsDeclared(invite.Remove(invite.RemoveOptions{}, "a", "a")))(t)
+		tu.Contains(t, report.String(), a.Command.Token.ID()+" deleted (the open invitation of a)")
+		tu.Equal(t, p.tokenIDs(), []string{b.Command.Token.ID()})
+		tu.Equal(t, p.agents(), []string{"b"})
+		p.getCluster("a")
+		p.run(invite.Approve())
+		tu.Contains(t, p.verdict(pending), "was cancelled")
+	})
+}
+
+func TestRightsAreRemovedByACallerWhoMayNotReadTokens(t *testing.T) {
+	p, _ := inMemory(t, rbac.None)
+	p.invite("a")
+	caller := p.granted("caller", tu.Must(workflow.Permissions([]workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{}, "a")}))(t))
+	report := tu.Must(workflow.Run(t.Context(), tu.Client(t, caller), []workflow.Task{invite.Remove(invite.RemoveOptions{}, "a")}))(t)
+	tu.Contains(t, report.String(), "any invitation of these names is still good")
+	tu.Equal(t, p.agents(), nil)
+}
+
+func TestAMemberThatIsGoneIsRemovedWithItsCluster(t *testing.T) {
+	is(t, workflow.Validate([]workflow.Task{invite.Remove(invite.RemoveOptions{DeleteWorkloads: true}, "a")}), workflow.ErrInvalid)
+	is(t, workflow.Validate([]workflow.Task{invite.Remove(invite.RemoveOptions{}, "A")}), workflow.ErrInvalid)
+	onBoth(t, rbac.None, func(t *testing.T, p plane) {
+		p.run(rbac.Agents(rbac.AgentOptions{}, "gone", "alive"))
+		p.cluster("name: gone", "syncMode: Pull")
+		p.cluster("name: alive", "syncMode: Pull")
+		p.cluster("name: pushed", "syncMode: Push")
+		p.setReady("alive", metav1.ConditionTrue)
+		p.lease("karmada-cluster", "gone", time.Now())
+		p.lease("karmada-cluster", "alive", time.Now())
+		p.lease("karmada-system", "karmada-agent-gone", time.Now())
+		works := p.dynamic.Resource(tu.Works).Namespace("karmada-es-gone")
+		tu.Must(works.Create(t.Context(), tu.Unstructured(t, `{apiVersion: work.karmada.io/v1alpha1, kind: Work, metadata: {name: web},
+			spec: {workload: {manifests: [{kind: Deployment, metadata: {namespace: shop, name: web}}]}}}`), metav1.CreateOptions{}))(t)
+		defer func() { tu.Check(t, works.Delete(t.Context(), "web", metav1.DeleteOptions{})) }()
+
+		opts := invite.RemoveOptions{DeleteCluster: true, Wait: time.Minute}
+		report, err := p.runAsDeclared(invite.Remove(opts, "gone", "alive", "pushed"))
+		is(t, err, invite.ErrWorkloads)
+		is(t, err, invite.ErrStillReady)
+		tu.Fails(t, err, "Deployment shop/web", "cluster pushed: it is not in Pull mode")
+		tu.Equal(t, report.Entries, []workflow.Entry{})
+
+		opts.DeleteWorkloads = true
+		dry := tu.Must(p.runAsDeclared(invite.Remove(opts, "gone"), workflow.DryRun()))(t)
+		report = tu.Must(p.runAsDeclared(invite.Remove(opts, "gone")))(t)
+		tu.Equal(t, report.Entries, dry.Entries)
+		tu.Contains(t, report.String(), "Cluster gone deleted\n    - Deployment shop/web", "Lease karmada-cluster/gone deleted", "Lease karmada-system/karmada-agent-gone deleted")
+		tu.Omits(t, report.String(), "alive")
+		tu.Equal(t, p.agents(), []string{"alive"})
+		tu.Equal(t, p.run(invite.Remove(opts, "gone")).Changed(), false)
+	})
+}
+
+func TestRemoveSaysWhatHoldsACluster(t *testing.T) {
+	p, _ := inMemory(t, rbac.None)
+	p.cluster("name: a, finalizers: [karmada.io/cluster-controller]", "syncMode: Pull")
+	_, err := workflow.Run(t.Context(), p.client, []workflow.Task{invite.Remove(invite.RemoveOptions{DeleteCluster: true, Wait: time.Second}, "a")})
+	tu.Fails(t, err, "cluster a is still being deleted", "karmada-controller-manager")
+}
+
+func TestPruneTakesOnlyWhatDepartedMembersLeft(t *testing.T) {
+	onBoth(t, rbac.None, func(t *testing.T, p plane) {
+		p.run(rbac.Agents(rbac.AgentOptions{}, "joined", "left", "waiting"))
+		p.cluster("name: joined", "syncMode: Pull")
+		p.lease("karmada-system", "karmada-agent-left", time.Now())
+		for _, name := range []string{"karmada-es-left", "karmada-es-joined"} {
+			tu.Check(t, p.client.CoreV1().Namespaces().Delete(t.Context(), name, metav1.DeleteOptions{}))
+		}
+		report := tu.Must(p.runAsDeclared(invite.Prune()))(t)
+		tu.Contains(t, report.String(), "ClusterRoleBinding system:karmada:left:agent deleted", "Lease karmada-system/karmada-agent-left deleted")
+		tu.Equal(t, p.agents(), []string{"joined", "waiting"})
+		tu.Equal(t, p.run(invite.Prune()).Entries, []workflow.Entry{})
+	})
+}
+
+func TestPruneDeletesNothingWhileClustersCannotBeListed(t *testing.T) {
+	p, s := inMemory(t, rbac.None)
+	p.run(rbac.Agents(rbac.AgentOptions{}, "a"))
+	tu.Check(t, p.client.CoreV1().Namespaces().Delete(t.Context(), "karmada-es-a", metav1.DeleteOptions{}))
+	s.PrependReactor("list", "clusters", func(k8stesting.Action) (bool, runtime.Object, error) {
+		return true, nil, apierrors.NewServiceUnavailable("the aggregated server is down")
+	})
+	report, err := workflow.Run(t.Context(), p.client, []workflow.Task{invite.Prune()}, workflow.RetryFor(0))
+	tu.Fails(t, err, "cannot tell who has left", "aggregated server is down")
+	tu.Equal(t, report.Entries, []workflow.Entry{})
+}
+
+func TestFleet(t *testing.T) {
+	onBoth(t, rbac.None, func(t *testing.T, p plane) {
+		expired, open, used := p.invite("expired"), p.invite("open"), p.invite("used")
+		p.patchToken(expired, expire)
+		p.decided(used, agentCSR(t, "used"))
+		p.cluster("name: used", "syncMode: Pull, id: x")
+		p.setReady("used", metav1.ConditionTrue)
+		beat := time.Now().Truncate(time.Second)
+		p.lease("karmada-cluster", "used", beat)
+		p.lease("karmada-cluster", "no-member", beat)
+
+		var traffic tu.Traffic
+		members := tu.Must(invite.Fleet(t.Context(), traffic.Client(t, p.granted("viewer", invite.FleetPermissions()))))(t)
+		traffic.Take().Within(t, 4, 0)
+		status := func(invitation invite.Invitation, state invite.State) *invite.Status {
+			return &invite.Status{TokenID: invitation.Command.Token.ID(), State: state, Expires: invitation.Expires}
+		}
+		expired.Expires = time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)
+		tu.Equal(t, members, []invite.Member{
+			{Name: "expired", Invitation: status(expired, invite.Expired)},
+			{Name: "open", Invitation: status(open, invite.Open)},
+			{Name: "used", Invitation: status(used, invite.Used), Heartbeat: &beat, Cluster: &invite.ClusterStatus{
+				ID: "x", SyncMode: "Pull", Created: p.getCluster("used").GetCreationTimestamp().Time, Ready: metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue},
+			}},
+		})
+
+		members, err := invite.Fleet(t.Context(), tu.Client(t, p.granted("outsider", invite.FleetPermissions()[:1])))
+		tu.Fails(t, err, "list leases", "list secrets", "list configmaps")
+		tu.Equal(t, members[0].Cluster.ID, "x")
+	})
+}

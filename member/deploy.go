@@ -1,0 +1,130 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// DeployOptions are the input of [Deploy].
+type DeployOptions struct {
+	// Agent.APIEndpoint defaults, for a new agent, to the address of the member's client.
+	Agent Options
+	// Credentials default to those in the agent's Secret.
+	Credentials *join.Credentials
+	// Overwrite lets Credentials replace those of another name or control plane.
+	Overwrite bool
+	// Wait is how long to wait until the Cluster is Ready. Zero does not wait.
+	Wait time.Duration
+	// Progress, if set, is told what the task is waiting for, and how it ended.
+	Progress func(message string)
+}
+
+// Deploy returns the task [DeployTask], which does nothing until it is run. It
+// installs the agent, upgrades it, adopts one that `karmadactl register` made, or
+// finishes an interrupted [Join]. It writes nothing if the credentials do not
+// work, or if the agent would exit.
+func Deploy(opts DeployOptions) workflow.Task {
+	if err := errors.Join(opts.Agent.problems(), checkWait(opts.Wait)); err != nil {
+		return workflow.Invalid(DeployTask, err)
+	}
+	return workflow.Func(DeployTask, opts.run)
+}
+
+func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
+	live, err := Read(ctx, step.Client, d.Agent.Namespace)
+	if err != nil {
+		return err
+	}
+	next, err := d.plan(live, endpointOf(step.Client))
+	if err != nil {
+		return err
+	}
+	tasks := []workflow.Task{next.Options.namespaceTask()}
+	newSecret := fingerprint(next.Credentials) != fingerprint(live.Credentials)
+	if newSecret {
+		tasks = append(tasks, next.Credentials.SecretTask(next.Options.Namespace))
+	}
+	controlPlane, err := connect(next.Credentials)
+	if err != nil {
+		return err
+	}
+
+	switch next.Credentials, err = next.Credentials.Verify(ctx); {
+	case err == nil:
+		if live.Deployment == nil {
+			err = next.resume(ctx, controlPlane, d.Agent)
+		}
+		err = cmp.Or(err, next.check(ctx, controlPlane))
+	case d.Wait == 0 && ctx.Err() == nil && !errors.Is(err, join.ErrRejected) && (!newSecret || !live.hasSecret):
+		// The member's pods may have a way to the control plane that this machine lacks.
+		step.Warnf("whether the agent can work is unknown: %v", err)
+		err = nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := next.warn(ctx, step, next.Credentials.Server); err != nil {
+		return err
+	}
+	rollout, err := begin(ctx, step.Client, controlPlane, live, next, d.Wait)
+	if err != nil {
+		return err
+	}
+	if _, err := step.Run(ctx, append(tasks, next.Options.rbacTask(), next.Options.deploymentTask(fingerprint(next.Credentials)))); err != nil {
+		return err
+	}
+	return rollout.finish(ctx, step, d.Progress)
+}
+
+// plan returns the agent that is to be.
+func (d DeployOptions) plan(live Agent, endpoint string) (Agent, error) {
+	creds, opts := live.Credentials, d.Agent
+	switch {
+	case d.Credentials != nil:
+		creds = *d.Credentials
+		opts.ClusterNamespace, opts.ProxyURL = cmp.Or(opts.ClusterNamespace, creds.ClusterNamespace), cmp.Or(opts.ProxyURL, creds.ProxyURL)
+	case live.CredentialsErr != nil:
+		return Agent{}, live.CredentialsErr
+	}
+	if _, err := creds.RESTConfig(); err != nil {
+		return Agent{}, invalid(err)
+	}
+	if opts.ClusterName = cmp.Or(opts.ClusterName, creds.ClusterName); opts.ClusterName != creds.ClusterName {
+		return Agent{}, invalid(fmt.Errorf("cluster name %q: the agent's certificate is for %q", opts.ClusterName, creds.ClusterName))
+	}
+	if err := live.checkSame(creds.ClusterName, creds.Server); err != nil && !d.Overwrite {
+		return Agent{}, err
+	}
+	next, err := live.with(opts, endpoint)
+	creds.ClusterNamespace, creds.ProxyURL = next.Options.ClusterNamespace, next.Options.ProxyURL
+	next.Credentials, next.CredentialsErr = creds, nil
+	return next, err
+}
+
+// resume takes the endpoint and proxy from the member's Cluster, which has outlived its Deployment.
+func (a *Agent) resume(ctx context.Context, controlPlane kubernetes.Interface, given Options) error {
+	if len(a.Credentials.Lacks) > 0 {
+		return nil
+	}
+	cluster, err := clusters.Get(ctx, controlPlane, a.Options.ClusterName)
+	if cluster != nil && cluster.Spec.ID == a.ID {
+		a.Options.APIEndpoint, a.Options.APIProxy = cmp.Or(given.APIEndpoint, cluster.Spec.APIEndpoint), cmp.Or(given.APIProxy, cluster.Spec.ProxyURL)
+	}
+	return err
+}
+
+func checkWait(wait time.Duration) error {
+	if wait < 0 {
+		return fmt.Errorf("wait: %s is negative", wait)
+	}
+	return nil
+}

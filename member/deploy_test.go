@@ -1,0 +1,217 @@
+package member_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func deploy(agent member.Options) workflow.Task {
+	return member.Deploy(member.DeployOptions{Agent: agent, Wait: long})
+}
+
+func TestDeployFromAKubeconfig(t *testing.T) {
+	w := inMemory(t)
+	w.fails(deploy(member.Options{Image: image}), member.ErrNoCredentials, "does not exist")
+	w.admin(rbac.Agents(rbac.AgentOptions{ClusterNamespace: "members"}, "a", "b"))
+	w.join.ClusterNamespace = "members"
+	creds := tu.Must(join.ParseKubeconfig(tu.Must(tu.Must(join.Run(t.Context(), w.join))(t).Kubeconfig())(t)))(t)
+	opts := member.DeployOptions{Credentials: &creds, Wait: long}
+	w.fails(member.Deploy(opts), member.ErrNoImage)
+	opts.Agent = member.Options{Image: image, ClusterName: "b"}
+	w.fails(member.Deploy(opts), workflow.ErrInvalid, `is for "a"`)
+	w.fails(member.Deploy(member.DeployOptions{Credentials: &join.Credentials{}}), workflow.ErrInvalid, "empty")
+
+	opts.Agent.ClusterName = ""
+	tu.Equal(t, len(w.run(member.Deploy(opts), workflow.DryRun()).Entries), 6)
+	tu.Equal(t, w.read("").Deployment, nil)
+	tu.RunAgents(t, w.memberConfig, tu.StandInAgent)
+	w.run(member.Deploy(opts))
+	tu.Equal(t, w.spec("secretRef"), "map[name:a namespace:members]")
+	tu.Equal(t, w.run(member.Deploy(opts)).Changed(), false)
+
+	w.join.ClusterName = "b"
+	other := tu.Must(join.Run(t.Context(), w.join))(t)
+	w.fails(member.Deploy(member.DeployOptions{Credentials: &other}), member.ErrOtherAgent)
+	w.fails(member.Deploy(member.DeployOptions{Credentials: &other, Overwrite: true}), nil, `a member already, as "a"`)
+}
+
+func TestUpgrade(t *testing.T) {
+	w := inMemory(t)
+	opts := everything()
+	opts.Namespace = ""
+	w.joined(opts)
+	w.patchDeployment(`{"spec": {"replicas": 2, "template": {"spec": {"nodeSelector": {"pool": "infra"}}}}}`)
+	want := w.read("").Deployment.Spec
+	want.Template.Spec.Containers[0].Image = "registry.example/karmada-agent:v1.16.3"
+	report := w.run(deploy(member.Options{Image: "registry.example/karmada-agent:v1.16.3"}))
+	tu.Contains(t, report.String(), "will not renew", "1.16.4")
+	tu.Equal(t, w.read("").Deployment.Spec, want)
+
+	w.run(deploy(member.Options{ExtraArgs: []string{"--controllers=*,-certRotation"}, Image: image, PullSecrets: []string{}, Tolerations: []corev1.Toleration{}}))
+	agent := w.read("")
+	tu.Omits(t, commandOf(agent.Deployment), "--v=4", ",certRotation")
+	tu.Equal(t, len(agent.Options.PullSecrets)+len(agent.Options.Tolerations), 0)
+	_, _, why := agent.Renews()
+	tu.Contains(t, why, "certRotation controller is off")
+
+	// The last leader's Lease is still there, and no longer says anything.
+	w.run(deploy(member.Options{ExtraArgs: []string{"--leader-elect=false"}}))
+
+	// The endpoint of a Cluster outlives its Deployment.
+	tu.Check(t, w.member.AppsV1().Deployments("karmada-system").Delete(t.Context(), "karmada-agent", metav1.DeleteOptions{}))
+	w.run(deploy(member.Options{Image: image}))
+	tu.Equal(t, w.read("").Options.APIProxy, opts.APIProxy)
+}
+
+func TestAChangeThatWouldMakeTheAgentExitIsRefused(t *testing.T) {
+	w := inMemory(t)
+	w.joined(member.Options{Region: "north"})
+	for want, opts := range map[string]member.Options{
+		`its region from "north" to "south"`: {Region: "south"},
+		"its provider":                       {Provider: "acme"},
+		"its zones":                          {Zones: []string{"s1"}},
+		"its endpoint":                       {APIEndpoint: "https://other.example"},
+		"its proxy":                          {APIProxy: "http://proxy.example"},
+	} {
+		tu.Equal(t, w.fails(deploy(opts), member.ErrClusterChanged, want).Changed(), false)
+	}
+
+	// Without the check, it does exit, and then a renewal must not restart it either.
+	unchecked := w.read("").Options
+	unchecked.Region = "south"
+	tu.Must(workflow.Run(t.Context(), w.member, member.Tasks(unchecked)))(t)
+	w.exits("cannot update")
+	w.fails(member.Renew(member.RenewOptions{}), member.ErrClusterChanged, "would not survive a restart")
+	w.admin(agentRights(true))
+	w.run(deploy(member.Options{}))
+	tu.Equal(t, w.spec("region"), "south")
+
+	tu.Check(t, w.cp.CoreV1().Namespaces().Delete(t.Context(), "karmada-system", metav1.DeleteOptions{}))
+	w.fails(deploy(member.Options{}), member.ErrNotPrepared, "karmada-system")
+}
+
+// registered has the facts of what `karmadactl register -n agents` makes, and an admin's later edits.
+const registered = `
+metadata: {name: karmada-agent, namespace: agents, labels: {app: karmada-agent}}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: karmada-agent}}
+  template:
+    metadata: {labels: {app: karmada-agent}}
+    spec:
+      serviceAccountName: karmada-agent-sa
+      tolerations: [{key: node-role.kubernetes.io/master, operator: Exists}]
+      volumes: [{name: kubeconfig, secret: {secretName: karmada-kubeconfig}}]
+      containers:
+      - name: karmada-agent
+        image: registry.example/karmada-agent:v1.17.1
+        env: [{name: LEVEL, value: "3"}]
+        volumeMounts: [{name: kubeconfig, mountPath: /etc/kubeconfig}]
+        command: [/bin/karmada-agent, --karmada-kubeconfig=/etc/kubeconfig/karmada-kubeconfig, --cluster-name=a, --cluster-api-endpoint=https://a.example,
+          --cluster-provider=, --cluster-zones=, "--controllers=*", --leader-elect-resource-namespace=agents, --cluster-namespace=karmada-cluster, "--health-probe-bind-address=0.0.0.0:10357"]
+        args: [--cluster-region, north, -v, $(LEVEL)]
+`
+
+func (w *world) adoptsAnAgentOfRegister() {
+	var theirs appsv1.Deployment
+	tu.Check(w, yaml.UnmarshalStrict([]byte(registered), &theirs))
+	tu.Must(w.member.CoreV1().Namespaces().Create(w.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "agents"}}, metav1.CreateOptions{}))(w)
+	tu.Must(w.member.AppsV1().Deployments("agents").Create(w.Context(), &theirs, metav1.CreateOptions{}))(w)
+	w.run(tu.Must(join.Run(w.Context(), w.join))(w).SecretTask("agents"))
+	_, _, why := w.read("agents").Renews()
+	tu.Contains(w, why, "controller is off")
+
+	stop := tu.RunAgents(w, w.memberConfig, tu.StandInAgent)
+	defer stop()
+	tu.Omits(w, w.run(deploy(member.Options{Namespace: "agents"})).String(), "Secret")
+	agent := w.read("agents")
+	pod := agent.Deployment.Spec.Template.Spec
+	tu.Equal(w, commandOf(agent.Deployment), "/bin/karmada-agent --karmada-kubeconfig=/etc/kubeconfig/karmada-kubeconfig --karmada-kubeconfig-namespace=agents --cluster-name=a "+
+		"--cluster-namespace=karmada-cluster --cluster-api-endpoint=https://a.example --cluster-region=north --health-probe-bind-address=:10357 --controllers=*,certRotation --v=$(LEVEL) ")
+	tu.Equal(w, []int{len(pod.Containers[0].Args), len(pod.Containers[0].Env), len(pod.Containers[0].VolumeMounts), len(pod.Volumes), len(pod.Tolerations)}, []int{0, 1, 1, 1, 1})
+	renews, _, _ := agent.Renews()
+	tu.Equal(w, renews, true)
+	tu.Equal(w, w.run(deploy(member.Options{Namespace: "agents"})).Changed(), false)
+}
+
+func TestAdoption(t *testing.T) { inMemory(t).adoptsAnAgentOfRegister() }
+
+func TestTheWaitSaysWhyNot(t *testing.T) {
+	w := inMemory(t)
+	stop := w.joined(member.Options{})
+	stop()
+	waits := func(opts member.Options, phrases ...string) {
+		t.Helper()
+		err := w.stuck(phrases[len(phrases)-1], func(progress func(string)) workflow.Task {
+			return member.Deploy(member.DeployOptions{Agent: opts, Wait: long, Progress: progress})
+		})
+		tu.Fails(t, err, append(phrases, member.ErrNotReady.Error())...)
+	}
+	// The Cluster still says Ready in each of these.
+	waits(member.Options{}, "no heartbeat", "has no pod")
+	stop = tu.RunAgents(t, w.memberConfig, func(context.Context, tu.Container) error { return errors.New("starting\nno such flag\x1b[2J") })
+	w.exits("no such flag")
+	waits(member.Options{}, `exited with 1 (Error): no such flag\x1b`)
+	waits(member.Options{ExtraArgs: []string{"--typo"}}, "has not taken over")
+	stop()
+	tu.RunAgents(t, w.memberConfig, tu.StandInAgent)
+	w.patchDeployment(`{"status": {"replicas": 2, "updatedReplicas": 1, "readyReplicas": 1}}`, "status")
+	waits(member.Options{}, "old pod still runs")
+}
+
+func TestPodProblems(t *testing.T) {
+	client := bootstraptest.New(bootstraptest.NotKarmada)
+	problems := func() string { return strings.Join(member.PodProblems(t.Context(), client, "karmada-system"), "\n") }
+	tu.Contains(t, problems(), "does not exist")
+	tu.Must(workflow.Run(t.Context(), client, member.Tasks(member.Options{ClusterName: "a", Image: image})))(t)
+	pods := client.CoreV1().Pods("karmada-system")
+	pod := tu.Must(pods.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p", Labels: map[string]string{"app": "karmada-agent"}}}, metav1.CreateOptions{}))(t)
+	for status, want := range map[string]string{
+		`{}`:               "pod p is pending",
+		`{phase: Running}`: "pod p runs, and is not ready",
+		`{phase: Failed}`:  "the agent has no pod",
+		`{conditions: [{type: Ready, status: "True"}]}`:                                              "",
+		`{conditions: [{type: PodScheduled, status: "False", message: a taint}]}`:                    "pod p cannot be scheduled: a taint",
+		`{containerStatuses: [{state: {waiting: {reason: ErrImagePull, message: access denied}}}]}`:  "pod p is in ErrImagePull: access denied",
+		`{containerStatuses: [{state: {waiting: {reason: ContainerCreating}}}]}`:                     "pod p is in ContainerCreating",
+		`{containerStatuses: [{state: {terminated: {exitCode: 137, reason: OOMKilled}}}]}`:           "pod p exited with 137 (OOMKilled)",
+		`{containerStatuses: [{lastState: {terminated: {exitCode: 1, reason: Error, message: x}}}]}`: "pod p exited with 1 (Error): x",
+	} {
+		pod.Status = corev1.PodStatus{}
+		tu.Check(t, yaml.UnmarshalStrict([]byte(status), &pod.Status))
+		pod = tu.Must(pods.UpdateStatus(t.Context(), pod, metav1.UpdateOptions{}))(t)
+		tu.Equal(t, problems(), want)
+	}
+}
+
+func TestCredentialsThatCannotBeProvenReplaceNone(t *testing.T) {
+	w := inMemory(t)
+	w.joined(member.Options{})
+	good := w.read("").Credentials
+	foreign := tu.NewCA(t).Client(t, rbac.AgentUser("a"), rbac.AgentGroup)
+	config := tu.Must(good.RESTConfig())(t)
+	config.CertData, config.KeyData = foreign.Cert, foreign.Key
+	rejected := tu.Must(join.ParseKubeconfig(tu.Kubeconfig(t, config)))(t)
+	w.fails(member.Deploy(member.DeployOptions{Credentials: &rejected}), join.ErrRejected)
+	closed := member.DeployOptions{Agent: member.Options{Image: image, ProxyURL: tu.NewProxy(t).URL.String()}, Credentials: &good}
+	w.fails(member.Deploy(closed), join.ErrUnproven, "refuses")
+	tu.Equal(t, tu.Must(w.read("").Credentials.Kubeconfig())(t), tu.Must(good.Kubeconfig())(t))
+
+	// Where nothing would be replaced and nothing is waited for, it is enough to say so.
+	w.useMember(serve(t, bootstraptest.NotKarmada).Config())
+	tu.Contains(t, w.run(member.Deploy(closed)).String(), "whether the agent can work is unknown", "karmada-agent created")
+}

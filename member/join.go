@@ -1,0 +1,122 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// applyTimeout bounds the writes that follow a new certificate, which the caller's context no longer stops.
+const applyTimeout = 30 * time.Second
+
+// JoinOptions are the input of [Join].
+type JoinOptions struct {
+	// Join names the cluster, its cluster namespace and its proxy. Its Cluster is found out, and its Progress is used throughout.
+	Join join.Options
+	// Agent is as in [DeployOptions].
+	Agent Options
+	// Outputs may name files that get the credentials too. Its Member, Namespace
+	// and Labels are set by the task. Without its Overwrite, only an expired
+	// certificate of the same name and control plane is replaced.
+	Outputs join.Outputs
+	// Wait is how long to wait until the Cluster is Ready. Zero does not wait.
+	Wait time.Duration
+}
+
+// Join returns the task [JoinTask], which does nothing until it is run. It
+// checks all that it can, uses the token, stores the credentials and deploys the
+// agent. Once the credentials are stored, [Deploy] can finish whatever failed.
+// A dry run stops after the checks on the member, and does not use the token.
+func Join(opts JoinOptions) workflow.Task {
+	j, a := &opts.Join, &opts.Agent
+	problems := []error{a.problems(), checkWait(opts.Wait)}
+	agree := func(field string, first, second *string) {
+		if *first != "" && *second != "" && *first != *second {
+			problems = append(problems, fmt.Errorf("%s: Join and Agent disagree", field))
+		}
+		*first = cmp.Or(*first, *second)
+		*second = *first
+	}
+	agree("cluster name", &j.ClusterName, &a.ClusterName)
+	agree("cluster namespace", &j.ClusterNamespace, &a.ClusterNamespace)
+	agree("proxy URL", &j.ProxyURL, &a.ProxyURL)
+	if err := errors.Join(append(problems, j.Validate())...); err != nil {
+		return workflow.Invalid(JoinTask, err)
+	}
+	return workflow.Func(JoinTask, opts.run)
+}
+
+func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
+	live, next, err := j.obtain(ctx, step)
+	if err != nil || step.DryRun {
+		return err
+	}
+	controlPlane, err := connect(next.Credentials)
+	if err != nil {
+		return err
+	}
+
+	// The Deployment is written whatever the control plane says, so that it holds the options for a later Deploy.
+	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), applyTimeout)
+	defer cancel()
+	rollout, rolloutErr := begin(detached, step.Client, controlPlane, live, next, j.Wait)
+	_, err = step.Run(detached, []workflow.Task{next.Options.rbacTask(), next.Options.deploymentTask(fingerprint(next.Credentials))})
+	if err == nil {
+		err = cmp.Or(next.check(ctx, controlPlane), rolloutErr)
+	}
+	if err == nil {
+		err = rollout.finish(ctx, step, j.Join.Progress)
+	}
+	if err != nil {
+		return fmt.Errorf("%w\n%w", err, ErrUnfinished)
+	}
+	return nil
+}
+
+// obtain makes the checks, and then gets and stores the credentials.
+func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, next Agent, err error) {
+	ctx, cancel := withTimeout(ctx, j.Join.Timeout)
+	defer cancel()
+	if live, err = Read(ctx, step.Client, j.Agent.Namespace); err != nil {
+		return live, next, err
+	}
+	// Validate has seen that it parses.
+	server, _ := clusterinfo.ParseEndpoint(j.Join.Endpoint)
+	expired := live.CredentialsErr == nil && time.Now().After(live.Credentials.Expires)
+	switch other := live.checkSame(j.Join.ClusterName, server); {
+	case other != nil && (!j.Outputs.Overwrite || live.Deployment != nil && live.Credentials.Server == server):
+		// Karmada gives a cluster one name, so a second name on the same control plane could never work.
+		return live, next, other
+	case live.hasSecret && !expired && !j.Outputs.Overwrite:
+		return live, next, fmt.Errorf("cannot write the %s: %w", secretRef(live.Options.Namespace, join.SecretName), join.ErrExists)
+	}
+	if next, err = live.with(j.Agent, endpointOf(step.Client)); err != nil {
+		return live, next, err
+	}
+	if err := cmp.Or(next.warn(ctx, step, server), try(ctx, step, next.Options)); err != nil {
+		return live, next, err
+	}
+	if step.DryRun {
+		_, err = step.Run(ctx, []workflow.Task{next.Options.rbacTask(), next.Options.deploymentTask("")})
+		return live, next, err
+	}
+
+	opts, out := j.Join, j.Outputs
+	opts.ClusterNamespace, opts.ProxyURL, opts.Cluster = next.Options.ClusterNamespace, next.Options.ProxyURL, join.Cluster(next.Options.cluster(live.ID))
+	opts.Cluster.Deploys = true
+	out.Member, out.Namespace, out.Labels = step.Client, next.Options.Namespace, step.Labels
+	// Overwrite covers files too, so it is implied only where there are none.
+	out.Overwrite = out.Overwrite || expired && out.KubeconfigFile == "" && out.ValuesFile == ""
+	var report workflow.Report
+	next.Credentials, report, err = join.RunTo(ctx, opts, out)
+	for _, entry := range report.Entries {
+		step.Record(entry)
+	}
+	return live, next, err
+}

@@ -1,0 +1,146 @@
+package member
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+)
+
+// Options describe the agent. Empty fields keep an existing agent's values. To
+// remove the entries of a list or map, pass one that is empty but not nil.
+type Options struct {
+	// ClusterName defaults to the name in the agent's certificate.
+	ClusterName string
+	// ClusterNamespace holds the members' credentials on the control plane; see rbac.AgentOptions.
+	ClusterNamespace string
+	// Namespace holds the agent on the member, and defaults to karmada-system.
+	Namespace string
+
+	// Image is required for a new agent. There is no default.
+	Image string
+	// PullSecrets name Secrets in Namespace, for a private registry.
+	PullSecrets []string
+	Resources   corev1.ResourceRequirements
+	Tolerations []corev1.Toleration
+	// ExtraArgs are more flags for karmada-agent, each as --name or --name=value.
+	ExtraArgs []string
+
+	// Provider, Region and Zones go into the Cluster, for the scheduler.
+	Provider, Region string
+	Zones            []string
+	// APIEndpoint is the URL at which the control plane reaches the member's API server.
+	APIEndpoint string
+	// APIProxy is the URL of a proxy from the control plane to APIEndpoint.
+	APIProxy string
+	// ProxyURL is the URL of a proxy from the member to the control plane. It
+	// becomes proxy-url in the agent's kubeconfig.
+	ProxyURL string
+}
+
+// Validate returns every problem with the fields that are set. The error matches workflow.ErrInvalid.
+func (o Options) Validate() error {
+	if err := o.problems(); err != nil {
+		return invalid(err)
+	}
+	return nil
+}
+
+func (o Options) problems() error {
+	problems := []error{
+		dnslabel.CheckOptional("namespace", o.Namespace),
+		dnslabel.CheckOptional("cluster namespace", o.ClusterNamespace),
+		checkImage(o.Image),
+		checkResources(o.Resources),
+		o.cluster("").Check(),
+		agentcsr.CheckProxy("proxy URL", o.ProxyURL),
+	}
+	if o.ClusterName != "" {
+		problems = append(problems, rbac.ValidateClusterName(o.ClusterName))
+	}
+	for _, name := range o.PullSecrets {
+		problems = append(problems, first("pull secret", name, validation.IsDNS1123Subdomain(name)))
+	}
+	for _, toleration := range o.Tolerations {
+		problems = append(problems, checkToleration(toleration))
+	}
+	for _, arg := range o.ExtraArgs {
+		problems = append(problems, checkExtraArg(arg))
+	}
+	return errors.Join(problems...)
+}
+
+// cluster returns what an agent with these options writes into its Cluster.
+func (o Options) cluster(id string) agentcsr.Cluster {
+	return agentcsr.Cluster{ID: id, APIEndpoint: o.APIEndpoint, ProxyURL: o.APIProxy, Provider: o.Provider, Region: o.Region, Zones: o.Zones}
+}
+
+func checkResources(resources corev1.ResourceRequirements) error {
+	var problems []error
+	if len(resources.Claims) > 0 {
+		problems = append(problems, errors.New("resources: claims are not supported"))
+	}
+	for _, list := range []corev1.ResourceList{resources.Requests, resources.Limits} {
+		for _, name := range slices.Sorted(maps.Keys(list)) {
+			switch quantity := list[name]; {
+			case name != corev1.ResourceCPU && name != corev1.ResourceMemory && name != corev1.ResourceEphemeralStorage:
+				problems = append(problems, fmt.Errorf("resource %q: want cpu, memory or ephemeral-storage", name))
+			case quantity.Sign() < 0:
+				problems = append(problems, fmt.Errorf("resource %s: %s is negative", name, &quantity))
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(resources.Limits)) {
+		if request, limit := resources.Requests[name], resources.Limits[name]; request.Cmp(limit) > 0 {
+			problems = append(problems, fmt.Errorf("resource %s: the request %s is above the limit %s", name, &request, &limit))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func checkToleration(t corev1.Toleration) error {
+	var problems []string
+	exists := t.Operator == corev1.TolerationOpExists
+	switch {
+	case !exists && t.Operator != "" && t.Operator != corev1.TolerationOpEqual:
+		problems = []string{"its operator must be Equal or Exists"}
+	case exists && t.Value != "":
+		problems = []string{"the operator Exists takes no value"}
+	case !exists && t.Key == "":
+		problems = []string{"a value needs a key"}
+	case !slices.Contains([]corev1.TaintEffect{"", corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}, t.Effect):
+		problems = []string{"its effect must be NoSchedule, PreferNoSchedule or NoExecute"}
+	case t.TolerationSeconds != nil && t.Effect != corev1.TaintEffectNoExecute:
+		problems = []string{"only the effect NoExecute takes seconds"}
+	case t.Key != "":
+		problems = append(validation.IsQualifiedName(t.Key), validation.IsValidLabelValue(t.Value)...)
+	}
+	return first("toleration", formatToleration(t), problems)
+}
+
+func checkExtraArg(arg string) error {
+	name, _, _ := strings.Cut(arg, "=")
+	switch {
+	case !flagName.MatchString(name) || strings.ContainsAny(arg, "\x00\r\n"):
+		return fmt.Errorf("extra argument %q: want --name or --name=value, on one line", arg)
+	// The agent takes an underscore for a hyphen.
+	case slices.Contains(ownFlags, strings.ReplaceAll(name, "_", "-")):
+		return fmt.Errorf("extra argument %s: it is set from the other options", name)
+	}
+	return nil
+}
+
+func first(field, value string, problems []string) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s %q: %s", field, value, problems[0])
+}

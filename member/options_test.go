@@ -1,0 +1,72 @@
+package member_test
+
+import (
+	"errors"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/utils/ptr"
+
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func TestEveryProblemIsReportedTogether(t *testing.T) {
+	opts := member.Options{
+		ClusterName: "a-impersonator", ClusterNamespace: "A", Namespace: "B", Image: "agent:$TAG", PullSecrets: []string{"C"},
+		Provider: "a b", Region: "c,d", Zones: []string{""}, APIEndpoint: "https://me:hunter2@a.example", APIProxy: "proxy:3128", ProxyURL: "http://me:hunter2@",
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{"cpu": resource.MustParse("2"), "mem": resource.MustParse("1"), "memory": resource.MustParse("-1")},
+			Limits:   corev1.ResourceList{"cpu": resource.MustParse("1")},
+		},
+		Tolerations: []corev1.Toleration{
+			{Key: "a", Operator: "Gt"}, {Key: "b", Operator: "Exists", Value: "x"}, {Value: "x"}, {Key: "c", Effect: "Never"}, {Key: "d", TolerationSeconds: ptr.To[int64](1)}, {Key: "e f"},
+		},
+		ExtraArgs: []string{"v=4", "--v=4\n", "--cluster-name=b", "--cluster_region=c"},
+	}
+	err := opts.Validate()
+	tu.Fails(t, err, "a-impersonator", `cluster namespace "A"`, `namespace "B"`, `image "agent:$TAG"`, `pull secret "C"`, `provider "a b"`, `region "c,d"`, "zone: empty",
+		"member's endpoint", "member's proxy", "proxy URL", "above the limit", `resource "mem"`, "is negative",
+		"Equal or Exists", "takes no value", "needs a key", "its effect", "takes seconds", `toleration "e f="`, `"v=4"`, `"--v=4\n"`, "--cluster-name: it is set", "--cluster_region: it is set")
+	tu.Omits(t, err.Error(), "hunter2")
+	_, argsErr := opts.JoinArgs()
+	_, describeErr := member.Describe(t.Context(), nil, opts)
+	for _, err := range []error{err, argsErr, describeErr, workflow.Validate(member.Tasks(opts)), workflow.Validate([]workflow.Task{deploy(opts)})} {
+		tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
+	}
+	tu.Fails(t, workflow.Validate(member.Tasks(member.Options{})), "cluster name: missing", "image: missing")
+}
+
+func TestImageRenews(t *testing.T) {
+	for image, want := range map[string][2]bool{
+		"agent:v1.14.9": {false, true}, "agent:v1.15.6": {false, true}, "agent:v1.15.7": {true, true}, "agent:v1.16.3": {false, true}, "agent:1.16.4": {true, true},
+		"agent:v1.17.0": {false, true}, "agent:v1.17.1-acme.1": {true, true}, "agent:v1.18.0": {true, true}, "agent:v1.19.0-alpha.1": {true, true},
+		"registry.example:5000/agent:v1.12.0@sha256:00": {false, true},
+		"agent:v1.18.0-beta.0":                          {}, "agent:latest": {}, "agent": {}, "registry.example:5000/agent@sha256:00": {}, "agent:2026.1.1": {},
+	} {
+		renews, known := member.ImageRenews(image)
+		if got := [2]bool{renews, known}; got != want {
+			t.Errorf("%s: renews and known are %v, want %v", image, got, want)
+		}
+	}
+}
+
+func TestDescribeKeepsToALiveAgent(t *testing.T) {
+	w := inMemory(t)
+	id := w.read("").ID
+	tu.Equal(t, tu.Must(member.Describe(t.Context(), w.member, member.Options{Region: "north"}))(t), join.Cluster{ID: id, APIEndpoint: w.memberConfig.Host, Region: "north"})
+	tu.Must(workflow.Run(t.Context(), w.member, member.Tasks(member.Options{ClusterName: "a", Image: image, Provider: "acme"})))(t)
+	tu.Equal(t, tu.Must(member.Describe(t.Context(), w.member, member.Options{}))(t), join.Cluster{ID: id, Provider: "acme"})
+}
+
+func TestTasksRunOnAFakeClientset(t *testing.T) {
+	client, opts := fake.NewClientset(), everything()
+	opts.ClusterName = "a"
+	tu.Equal(t, len(tu.Must(workflow.Run(t.Context(), client, member.Tasks(opts)))(t).Entries), 5)
+	tu.Equal(t, tu.Must(workflow.Run(t.Context(), client, member.Tasks(opts)))(t).Changed(), false)
+	tu.Equal(t, tu.Must(member.Describe(t.Context(), client, member.Options{Namespace: opts.Namespace}))(t).Region, "north")
+}

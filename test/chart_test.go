@@ -1,0 +1,152 @@
+package test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/controller"
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func template(t *testing.T, values string) []string {
+	return []string{"template", "release", chart, "--namespace=default", "--values", tu.File(t, "values.yaml", values)}
+}
+
+func renderChart(t *testing.T, values string) (objs []*unstructured.Unstructured) {
+	t.Helper()
+	for _, document := range strings.Split("\n"+tu.Run(t, "", tu.Binary(t, "helm"), template(t, values)...), "\n---\n")[1:] {
+		objs = append(objs, tu.Unstructured(t, document))
+	}
+	return objs
+}
+
+// rendered returns the objects of these kinds, and fails on a field that T does not have.
+func rendered[T any](t *testing.T, objs []*unstructured.Unstructured, kinds ...string) (found []*T) {
+	t.Helper()
+	for _, obj := range objs {
+		if slices.Contains(kinds, obj.GetKind()) {
+			found = append(found, new(T))
+			tu.Check(t, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(obj.Object, found[len(found)-1], true))
+		}
+	}
+	return found
+}
+
+func jobPod(t *testing.T, values string) corev1.PodSpec {
+	return rendered[batchv1.Job](t, renderChart(t, values), "Job")[0].Spec.Template.Spec
+}
+
+// runJob runs the Job's arguments with no container. The test of the image has the mounts.
+func runJob(t *testing.T, cp *tu.ControlPlane, values ...string) string {
+	return tu.Run(t, "", program(t), append(jobPod(t, strings.Join(values, "\n")).Containers[0].Args, "--kubeconfig="+cp.Kubeconfig)...)
+}
+
+const firstReleasesValues = `
+image: {registry: "registry.example/", repository: karmada-bootstrap, tag: 1, pullPolicy: Always}
+imagePullSecrets: ["no"]
+kubeconfig: {secretName: admin, key: config}
+endpoint: "[2001:db8::1]:5443"
+generator: none
+wait: 1m30s
+extraArgs: ["--label=team=a"]
+resources: {limits: {memory: 64Mi}}`
+
+func TestTheValuesOfTheFirstReleaseKeepTheirMeaning(t *testing.T) {
+	job := rendered[batchv1.Job](t, renderChart(t, firstReleasesValues), "Job")[0]
+	pod := job.Spec.Template.Spec
+	tu.Equal(t, job.Name, "release-init")
+	tu.Equal(t, job.Annotations["helm.sh/hook"], "post-install,post-upgrade")
+	tu.Equal(t, pod.Containers[0].Image, "registry.example/karmada-bootstrap:1")
+	tu.Equal(t, pod.ImagePullSecrets, []corev1.LocalObjectReference{{Name: "no"}})
+	tu.Equal(t, pod.Volumes[0].Secret.Items, []corev1.KeyToPath{{Key: "config", Path: "kubeconfig"}})
+	tu.Equal(t, pod.Containers[0].Args, []string{"init", "--wait=1m30s", "--kubeconfig=/etc/karmada/kubeconfig", "--endpoint=[2001:db8::1]:5443", "--generator=none", "--label=team=a"})
+
+	// Null takes a default away, as `helm upgrade --reuse-values` does with those that are newer than the release.
+	const reused = "{mode: null, global: null, controller: null, operator: null, podLabels: null, extraArgs: null, imagePullSecrets: null}"
+	tu.Equal(t, jobPod(t, reused).Containers[0].Args, jobPod(t, "").Containers[0].Args)
+
+	cp := tu.Shared(t)
+	runJob(t, cp, firstReleasesValues)
+	// An upgrade with the default values undoes neither choice.
+	tu.Omits(t, runJob(t, cp), "created", "updated")
+	tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), cp.Client))(t).Server, "https://[2001:db8::1]:5443")
+	tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode, rbac.None)
+}
+
+func TestEachModeIsValidInARestrictedNamespace(t *testing.T) {
+	cp := tu.Shared(t)
+	cp.Create(t, tu.Unstructured(t, `{apiVersion: v1, kind: Namespace, metadata: {name: strict, labels: {pod-security.kubernetes.io/warn: restricted}}}`))
+	for _, mode := range []string{"job", "controller", "operator"} {
+		tu.Contains(t, tu.Run(t, "", tu.Binary(t, "helm"), "lint", "--strict", "--set=mode="+mode, chart), "0 chart(s) failed")
+		text := tu.Run(t, "", tu.Binary(t, "helm"), append(template(t, `
+mode: `+mode+`
+image: {tag: 20260101}
+global: {imageRegistry: mirror.example, imagePullSecrets: [pull]}
+podLabels: {a: "1"}
+podAnnotations: {b: "x: y"}
+nodeSelector: {c: d}
+tolerations: [{operator: Exists}]`), "--namespace=strict")...)
+		tu.Contains(t, text, `"mirror.example/karmada-bootstrap:20260101"`, `name: "pull"`, "tolerations")
+		cp.Kubectl(t, text, "create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-")
+	}
+}
+
+func TestArgoCDSeesAChangeOfTheJob(t *testing.T) {
+	compared := func(values string) []*unstructured.Unstructured {
+		return slices.DeleteFunc(renderChart(t, values), func(obj *unstructured.Unstructured) bool { return obj.GetAnnotations()["helm.sh/hook"] != "" })
+	}
+	tu.Equal(t, compared(""), compared(""))
+	seen := sets.New[string]()
+	for _, values := range []string{"", "endpoint: a.example", "generator: none", "image: {tag: v2}", "image: {digest: 'sha256:" + strings.Repeat("0", 64) + "'}", "extraArgs: [--restrict-agents]"} {
+		seen.Insert(string(tu.Must(compared(values)[0].MarshalJSON())(t)))
+	}
+	tu.Equal(t, seen.Len(), 6)
+}
+
+func TestTheChartRefusesBadValues(t *testing.T) {
+	for values, want := range map[string]string{
+		"generator: confned": "generator", "mode: daemon": "mode", "endpiont: a": "endpiont", "wait: 4": "wait",
+		"operator: {namespaces: [A]}": "namespaces", "{mode: operator, endpoint: a}": controller.EndpointAnnotation, "kubeconfig: {secretName: ''}": "secretName",
+	} {
+		out, err := exec.CommandContext(t.Context(), tu.Binary(t, "helm"), template(t, values)...).CombinedOutput()
+		tu.Fails(t, err)
+		tu.Contains(t, string(out), want)
+	}
+}
+
+func TestTheChartGrantsExactlyWhatTheControllerAsksFor(t *testing.T) {
+	granted := func(values string) sets.Set[workflow.Permission] {
+		all := sets.New[workflow.Permission]()
+		for _, role := range rendered[rbacv1.Role](t, renderChart(t, values), "Role", "ClusterRole") {
+			for _, rule := range role.Rules {
+				for _, verb := range rule.Verbs {
+					all.Insert(workflow.Permission{
+						Verb: verb, Group: strings.Join(rule.APIGroups, ","), Resource: strings.Join(rule.Resources, ","),
+						Namespace: role.Namespace, Name: strings.Join(rule.ResourceNames, ","),
+					})
+				}
+			}
+		}
+		return all
+	}
+	asked := func(namespaces ...string) sets.Set[workflow.Permission] {
+		return sets.New(tu.Must(controller.Controller{Operator: true}.Permissions(controller.RunOptions{LeaderElect: true, LeaseNamespace: "default", Namespaces: namespaces}))(t)...)
+	}
+	tu.Equal(t, granted("mode: operator"), asked())
+	tu.Equal(t, granted("{mode: operator, operator: {namespaces: [a, b]}}"), asked("a", "b"))
+	tu.Equal(t, asked().Difference(granted("{mode: operator, operator: {registerCommands: false}}")), sets.New(
+		workflow.Permission{Verb: "create", Resource: "secrets"}, workflow.Permission{Verb: "update", Resource: "secrets"}, workflow.Permission{Verb: "delete", Resource: "secrets"}))
+	tu.Equal(t, granted("mode: controller").Len()+granted("mode: job").Len(), 0)
+}

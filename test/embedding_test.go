@@ -1,0 +1,154 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+func TestEverySnippetOnEmbeddingIsCompiled(t *testing.T) {
+	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	read := func(path string) string { return string(tu.Must(os.ReadFile(path))(t)) }
+	compiled := words(read("embedding_test.go") + read("../examples/operator/inittask.go"))
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../docs/embedding.md"), -1)
+	tu.Equal(t, len(blocks) > 0, true)
+	for _, block := range blocks {
+		if !strings.Contains(compiled, words(block[1])) {
+			t.Errorf("no Go file has this snippet:\n%s", block[1])
+		}
+	}
+}
+
+func TestTheSnippetsTakeAMemberInAndOut(t *testing.T) {
+	cp, ctx := tu.Shared(t), t.Context()
+	cp.StartApprover(t)
+	tu.Check(t, karmadactlInit(ctx, cp.Client, cp.Kubeconfig))
+	for name, obj := range cp.Snapshot(t) {
+		if obj.GetLabels()["karmada.io/system"] != "true" {
+			t.Errorf("%s lacks Karmada's label", name)
+		}
+	}
+	var out strings.Builder
+	tu.Check(t, tokenCreate(ctx, cp.Client, &out, "kubectl karmada", time.Hour, []string{tokens.Group}))
+	tu.Contains(t, out.String(), "kubectl karmada register 127.0.0.1:")
+	tu.Fails(t, tokenCreate(ctx, cp.Client, &out, "karmadactl", 0, nil), "works only for a token in")
+
+	generator := tu.Client(t, cp.As(t, tu.Generator, rbac.AgentGroup))
+	agents := func() int { return len(tu.Must(rbac.ListAgents(ctx, cp.Client))(t)) }
+	tu.Check(t, register(ctx, generator, "live", "", func() error { return nil }))
+	for _, name := range []string{"live", "failed"} {
+		tu.Fails(t, register(ctx, generator, name, "", func() error { return errors.New("no image") }), "no image")
+	}
+	tu.Equal(t, tu.Must(rbac.ListAgents(ctx, cp.Client))(t), []rbac.AgentStatus{{Name: "live", ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
+
+	out.Reset()
+	tu.Check(t, unregister(ctx, nil, &out, "live", ""))
+	tu.Equal(t, strings.Count(out.String(), "system:karmada:live:agent"), 6)
+	tu.Equal(t, agents(), 1)
+	tu.Check(t, unregister(ctx, cp.Client, &out, "live", ""))
+	tu.Equal(t, agents(), 0)
+
+	cfg := configFor(cp)
+	addRules(&cfg)
+	tu.Equal(t, tu.Must(keepToken(ctx, cp.Client, cfg, 24*time.Hour))(t).RequeueAfter.Round(time.Hour), 12*time.Hour)
+	tu.Contains(t, tu.Must(bootstrap.ReadChoices(ctx, cp.Client))(t).AgentRules.String(), "$(CLUSTER)")
+}
+
+func karmadactlInit(ctx context.Context, client kubernetes.Interface, karmadaKubeconfig string) error {
+	own, err := clusterinfo.FromKubeconfigFile(karmadaKubeconfig, "")
+	if err != nil {
+		return err
+	}
+	_, err = bootstrap.Ensure(ctx, client, bootstrap.Config{
+		ClusterInfo: &clusterinfo.Options{Default: own},
+		UserRoles:   &rbac.UserRoleOptions{},
+		Labels:      map[string]string{"karmada.io/system": "true"},
+	})
+	return err
+}
+
+func tokenCreate(ctx context.Context, client kubernetes.Interface, out io.Writer, parentCommand string, ttl time.Duration, groups []string) error {
+	spec := tokens.Spec{TTL: ttl, NeverExpire: ttl == 0, Groups: groups, Labels: map[string]string{"karmada.io/system": "true"}}
+	if len(groups) == 0 {
+		spec.Groups = []string{tokens.None} // An empty list means the default. So it is with Usages.
+	}
+	_, err := bootstrap.Issue(ctx, client, bootstrap.IssueOptions{Spec: spec, Register: true, Wait: time.Minute,
+		Deliver: func(command bootstrap.Command) error {
+			command.RegisterProgram = parentCommand // Such as "kubectl karmada".
+			line, err := command.Register()
+			if err == nil {
+				_, err = fmt.Fprintln(out, line)
+			}
+			return err
+		},
+	})
+	return err
+}
+
+func register(ctx context.Context, generator kubernetes.Interface, clusterName, clusterNamespace string, deployAgent func() error) error {
+	var created workflow.Journal
+	rights := rbac.Agents(rbac.AgentOptions{ClusterNamespace: clusterNamespace}, clusterName).CreateOnly()
+	_, err := workflow.Run(ctx, generator, []workflow.Task{rights}, workflow.Track(&created))
+	if err == nil {
+		err = deployAgent()
+	}
+	if err != nil {
+		if _, undoErr := created.Undo(context.WithoutCancel(ctx)); undoErr != nil {
+			klog.Warningf("The agent's rights stay: %v", undoErr)
+		}
+	}
+	return err
+}
+
+func unregister(ctx context.Context, admin kubernetes.Interface, out io.Writer, clusterName, clusterNamespace string) error {
+	agent := rbac.AgentOptions{ClusterNamespace: clusterNamespace}
+	if admin != nil {
+		_, err := workflow.Run(ctx, admin, []workflow.Task{rbac.RemoveAgents(agent, clusterName)})
+		return err
+	}
+	objects, err := rbac.AgentObjects(agent, clusterName)
+	for _, obj := range objects {
+		fmt.Fprintln(out, "left for an admin to delete:", obj.GetObjectKind().GroupVersionKind().Kind, klog.KObj(obj))
+	}
+	return err
+}
+
+func addRules(cfg *bootstrap.Config) {
+	cfg.AgentRules = &rbac.AgentRules{ClusterRole: []rbacv1.PolicyRule{
+		{APIGroups: []string{"cluster.karmada.io"}, Resources: []string{"clusters/status"}, Verbs: []string{"patch"}, ResourceNames: []string{rbac.OwnCluster}},
+	}}
+}
+
+func keepToken(ctx context.Context, client kubernetes.Interface, cfg bootstrap.Config, resync time.Duration) (reconcile.Result, error) {
+	chosen, err := bootstrap.ReadChoices(ctx, client)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	// Where `karmadactl register` cannot work, a plain token would only bypass invitations.
+	if chosen.Generator != rbac.None && !chosen.NoAnonymousRead {
+		cfg.Standing = &tokens.Standing{Name: "operator"}
+	}
+	if _, err := bootstrap.Ensure(ctx, client, cfg); err != nil || cfg.Standing == nil {
+		return reconcile.Result{RequeueAfter: resync}, err
+	}
+	_, comeBack, err := bootstrap.Current(ctx, client, cfg) // The first result has the token and its command.
+	return reconcile.Result{RequeueAfter: min(time.Until(comeBack), resync)}, err
+}
