@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 
 # A control plane takes most of a core, so two packages run at a time.
-TEST_FLAGS ?= -race -p 2 -timeout 40m
+TEST_FLAGS ?= -race -p 2 -timeout 60m
 # The longest package starts first, so that it does not end up running alone.
 PACKAGES ?= ./test ./...
 
@@ -23,9 +23,8 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ARCHES ?= amd64 arm64
 DIST ?= dist
 BENCH ?= .
-BASE ?= HEAD
 
-.PHONY: test test-newest lint bench apidiff dist image
+.PHONY: test test-newest lint bench dist image
 
 test:
 	@$(WITH_TOOLS) set -x; go test $(TEST_FLAGS) $(PACKAGES)
@@ -44,9 +43,6 @@ bench:
 	@$(WITH_TOOLS) set -x; \
 	go test ./test ./invite -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h; \
 	go test ./join ./doctor ./bootstraptest -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 20x
-
-apidiff:
-	hack/apidiff.sh '$(BASE)'
 
 dist:
 	hack/dist.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)

@@ -43,7 +43,7 @@ func withRecorded(ctx context.Context, step *workflow.Step, opts rbac.AgentOptio
 	if opts.ClusterNamespace != "" && opts.Rules != nil {
 		return opts, nil
 	}
-	record, err := choices.Current(ctx, step, choices.Generator)
+	record, err := choices.Current(ctx, step)
 	if apierrors.IsForbidden(err) && opts.ClusterNamespace != "" {
 		step.Warnf("the agents get the standard rules alone, since any recorded ones cannot be read: %v", err)
 		return opts, nil

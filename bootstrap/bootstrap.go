@@ -3,7 +3,8 @@
 //
 // [Ensure] runs them. [Tasks] returns them, to be extended, filtered or dry-run
 // with the workflow package. Neither waits for a controller, so both work on
-// fake clientsets and before kube-controller-manager has started.
+// fake clientsets and before kube-controller-manager has started. They refuse a
+// server that is not a Karmada control plane; see [CheckServer].
 //
 // # Choices and defaults
 //
@@ -23,8 +24,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// Config describes a control plane. Only Info or ClusterInfo is required, and alone
-// it gives the ten objects that `karmadactl init` makes.
+// Config describes a control plane. Only Info or ClusterInfo is required. Alone
+// it gives the ten objects that `karmadactl init` makes, with the generator
+// confined and the agents restricted.
 type Config struct {
 	// Info names the endpoint and the CA; see clusterinfo.Publish.
 	Info clusterinfo.Info
@@ -35,18 +37,17 @@ type Config struct {
 	ClusterInfo *clusterinfo.Options
 
 	// Generator, if empty, is the mode that the control plane has recorded, or
-	// rbac.Wildcard where there is none.
+	// rbac.Confined where there is none.
 	Generator rbac.Mode
+	// TokenApprover, if set, chooses who approves the CSRs of plain tokens.
+	TokenApprover rbac.TokenApprover
 	// NoAnonymousRead, if set, chooses whether cluster-info is closed to anonymous users; see rbac.NoAnonymousRead.
 	NoAnonymousRead *bool
-	// RestrictAgents, if set, chooses whether each agent is held to its own objects; see rbac.RestrictAgents.
+	// RestrictAgents, if set, chooses whether each agent is held to its own objects, as by default; see rbac.RestrictAgents.
 	RestrictAgents *bool
-	// AssumeInForce is for unit tests on client-go's fakes, which cannot prove an
-	// admission policy in force. bootstraptest can. Never set it for a real server.
-	AssumeInForce bool
 
 	// Agents are the clusters whose agents get their rights ahead of time.
-	// Taking a name off the list removes nothing; rbac.RemoveAgents does.
+	// Taking a name off the list removes nothing. One that invite.Remove has shut out is skipped, with a warning.
 	Agents []string
 	// ClusterNamespace, if empty, is the recorded one, or rbac.DefaultClusterNamespace.
 	ClusterNamespace string
@@ -59,10 +60,10 @@ type Config struct {
 	// UserRoles, if set, adds rbac.UserRoles. It is no choice: other runs leave those roles alone.
 	UserRoles *rbac.UserRoleOptions
 
-	// Tokens are stored as they are given.
+	// Tokens are stored as they are given. Under rbac.None a plain one fails with [ErrNoGenerator].
 	Tokens []tokens.Spec
 	// Standing, if set, keeps a fresh token at all times; [Current] returns it.
-	// Under rbac.None such a token bypasses invitations, and the run warns.
+	// Under rbac.None a plain one is withdrawn.
 	Standing *tokens.Standing
 
 	// Labels go on every object that the tasks create.

@@ -76,13 +76,21 @@ func TestABareControlPlaneComesToAcceptRegistration(t *testing.T) {
 	tu.Must(tu.Certificate(t, agent, tu.NewCSR(t, rbac.AgentUser("member1"))))(t)
 }
 
-func TestRequestsForTheTenObjects(t *testing.T) {
+// karmadasOwn gives Karmada's ten objects and no policy.
+func karmadasOwn(cfg bootstrap.Config) bootstrap.Config {
+	cfg.Generator, cfg.RestrictAgents = rbac.Wildcard, new(bool)
+	return cfg
+}
+
+func TestRequestsUnderTheDefault(t *testing.T) {
 	check := func(t *testing.T, b tu.Backend) {
 		cfg := anyConfig(t)
-		tu.Equal(t, len(ensure(t, b.Client, cfg).Entries), 10)
-		b.Take().Within(t, 12, 10)
+		tu.Equal(t, len(ensure(t, b.Client, cfg).Entries), 15)
+		tu.Equal(t, b.Take().Writes(), 15)
 		tu.Equal(t, ensure(t, b.Client, cfg).Changed(), false)
-		b.Take().Within(t, 12, 0)
+		requests := b.Take()
+		requests.Within(t, 18, 0)
+		tu.Equal(t, requests.Count("ask"), 0)
 	}
 	tu.OnEachBackend(t, check)
 	// As users have them, with nothing made stricter.
@@ -92,44 +100,59 @@ func TestRequestsForTheTenObjects(t *testing.T) {
 }
 
 // Each API group of a fresh client has a burst of its own. Within it, nothing waits.
-func TestNeitherRunWaitsOnTheDefaultLimiter(t *testing.T) {
-	cp := tu.Shared(t)
-	for _, groups := range []int{2, 3} {
+func TestNoRunWaitsOnTheDefaultLimiter(t *testing.T) {
+	withinBurst := func(cp *tu.ControlPlane, cfg bootstrap.Config) {
 		var traffic tu.Traffic
-		ensure(t, traffic.Client(t, cp.Admin()), configFor(cp))
+		ensure(t, traffic.Client(t, cp.Admin()), cfg)
 		perGroup := map[string]int{}
 		for _, line := range traffic.Take() {
-			group := strings.Split(line, "/")[2]
+			group := strings.Split(line+"/", "/")[2]
 			if perGroup[group]++; perGroup[group] > rest.DefaultBurst {
 				t.Fatalf("more than %d requests to %s", rest.DefaultBurst, group)
 			}
 		}
-		tu.Equal(t, len(perGroup), groups)
+		tu.Equal(t, len(perGroup), 4)
 	}
+	cp := tu.Shared(t)
+	// The default's first run waits for its policies in any case.
+	ensure(t, cp.Client, configFor(cp))
+	withinBurst(cp, configFor(cp))
+	cp.Reset(t)
+	withinBurst(cp, karmadasOwn(configFor(cp)))
+	withinBurst(cp, karmadasOwn(configFor(cp)))
 }
 
-func TestKarmadasOwnInstallsAreAdoptedWithNoWrite(t *testing.T) {
+func TestKarmadasOwnInstallsKeepTheirContentIfThatIsChosen(t *testing.T) {
 	for name, spelling := range map[string]string{"karmadactl": tu.AsKarmadactl, "chart": tu.AsChart} {
 		t.Run(name, func(t *testing.T) {
 			cp := tu.Shared(t)
 			cp.Create(t, tu.BootstrapObjects(t, spelling, cp.Server, cp.CA.Cert)...)
 			cp.Create(t, tu.AgentObjects(t, "member1")...)
-			cfg := configFor(cp)
+			want, cfg := cp.Snapshot(t), karmadasOwn(configFor(cp))
 			cfg.Agents, cfg.Labels = []string{"member1"}, map[string]string{"team": "a"}
+			ensure(t, cp.Client, cfg)
+			got := cp.Snapshot(t)
+			delete(got, "configmaps/kube-system/karmada-bootstrap-generator")
+			for _, obj := range got {
+				obj.SetAnnotations(nil)
+			}
+			tu.Equal(t, got, want)
+
 			var traffic tu.Traffic
 			client := traffic.Client(t, cp.Admin())
-			ensure(t, client, cfg)
-			traffic.Take().Within(t, 20, 0)
-
+			ensure(t, client, configFor(cp))
 			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}))(t).String(), "kept (another installer"), 10)
 			tu.Equal(t, traffic.Take().Writes(), 0)
-			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}, workflow.All()))(t).String(), " deleted"), 10)
+			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}, workflow.All()))(t).String(), " deleted"), 10+1)
 		})
 	}
 }
 
 func TestEachObjectIsRepairedByOneRun(t *testing.T) {
 	cp := tu.Shared(t)
+	// The aggregation controller would be first to repair the generator's role.
+	cp.StopControllers()
+	defer cp.ResumeControllers(t)
 	cfg := configFor(cp)
 	ensure(t, cp.Client, cfg)
 	want := cp.Snapshot(t)
@@ -140,7 +163,7 @@ func TestEachObjectIsRepairedByOneRun(t *testing.T) {
 		tu.Equal(t, []string{changed[0].Kind, changed[0].Name, string(changed[0].Action)}, []string{obj.GetKind(), obj.GetName(), string(action)})
 		tu.Equal(t, cp.Snapshot(t), want)
 	}
-	tu.Equal(t, len(want), 10)
+	tu.Equal(t, len(want), 15)
 	for _, obj := range want {
 		cp.Delete(t, obj)
 		repaired(obj, workflow.Created)
@@ -148,6 +171,10 @@ func TestEachObjectIsRepairedByOneRun(t *testing.T) {
 		case kind == "ConfigMap":
 			other := tu.BootstrapObjects(t, tu.AsChart, cp.Server, tu.NewCA(t).Cert)[0]
 			cp.Patch(t, obj, string(tu.Must(other.MarshalJSON())(t)))
+		case kind == "ValidatingAdmissionPolicy":
+			cp.Patch(t, obj, `spec: {failurePolicy: Ignore}`)
+		case kind == "ValidatingAdmissionPolicyBinding":
+			cp.Patch(t, obj, `spec: {validationActions: [Audit]}`)
 		case strings.HasSuffix(kind, "Role"):
 			cp.Patch(t, obj, `rules: [{apiGroups: [""], resources: [secrets], verbs: [get]}]`)
 		default:
@@ -190,10 +217,7 @@ func TestCheckServer(t *testing.T) {
 	host.InstallCRD(t, tu.Clusters, "Cluster", "Cluster")
 	tu.Check(t, <-waited)
 
-	client := tu.NewFake()
-	tu.Fails(t, check(client, bootstrap.ServerCheck{}), "host cluster")
-	client.Resources = []*metav1.APIResourceList{{GroupVersion: "work.karmada.io/v1alpha1"}}
-	tu.Check(t, check(client, bootstrap.ServerCheck{}))
+	tu.Check(t, check(tu.NewFake(), bootstrap.ServerCheck{}))
 }
 
 func TestTheRegisterCommand(t *testing.T) {
@@ -204,7 +228,7 @@ func TestTheRegisterCommand(t *testing.T) {
 	words := tu.Run(t, "", "sh", "-c", `printf '%s\n' `+tu.Must(command.Register())(t))
 	tu.Equal(t, strings.Fields(words), []string{
 		"karmadactl", "register", "[2001:db8::1]:443", "--token", command.Token.Reveal(), "--discovery-token-ca-cert-hash", strings.Join(tu.Must(command.Info.Pins())(t), ","),
-		"--cluster-name", "member1", "--cluster-namespace", "members", "--karmada-agent-image", command.AgentImage,
+		"--cluster-name", "member1", "--cluster-namespace", "members", "--enable-cert-rotation", "--karmada-agent-image", command.AgentImage,
 	})
 	_, err := bootstrap.Command{ClusterName: "-x"}.Register()
 	tu.Fails(t, err, "endpoint: missing", "CA: missing", "token: missing", "cluster name")

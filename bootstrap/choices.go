@@ -19,19 +19,21 @@ import (
 // finished. That run's choice holds.
 var ErrSuperseded = choices.ErrSuperseded
 
-// Choices are what a control plane's writers have named. An empty field follows its default.
+// Choices are what holds on a control plane. Generator and RestrictAgents always
+// have their values. Any other field is empty while it follows its default.
 //
-// To go back to a default, name it: rbac.Wildcard, rbac.DefaultClusterNamespace, empty
-// agent rules or false. For the endpoint and the CA, see clusterinfo.Options.
+// To go back to a default, name it: rbac.Confined, rbac.DefaultApprover, rbac.DefaultClusterNamespace
+// or empty agent rules. For the endpoint and the CA, see clusterinfo.Options.
 type Choices struct {
-	Generator        rbac.Mode        `json:"generator,omitempty"`
-	ClusterNamespace string           `json:"clusterNamespace,omitempty"`
-	AgentRules       *rbac.AgentRules `json:"agentRules,omitempty"`
-	Endpoint         string           `json:"endpoint,omitempty"`
+	Generator        rbac.Mode          `json:"generator"`
+	TokenApprover    rbac.TokenApprover `json:"tokenApprover,omitempty"`
+	ClusterNamespace string             `json:"clusterNamespace,omitempty"`
+	AgentRules       *rbac.AgentRules   `json:"agentRules,omitempty"`
+	Endpoint         string             `json:"endpoint,omitempty"`
 	// CA is PEM.
 	CA              []byte `json:"ca,omitempty"`
 	NoAnonymousRead bool   `json:"noAnonymousRead,omitempty"`
-	RestrictAgents  bool   `json:"restrictAgents,omitempty"`
+	RestrictAgents  bool   `json:"restrictAgents"`
 }
 
 // ReadChoices returns what the control plane has recorded.
@@ -48,26 +50,27 @@ func readChoices(ctx context.Context, client kubernetes.Interface, clusterInfo *
 	if err != nil {
 		return Choices{}, err
 	}
-	mode, namespace, err := choices.GeneratorOf(record.Of(choices.Generator))
-	if err != nil {
+	generator := record.Of(choices.Generator)
+	if err := choices.CheckGenerator(generator); err != nil {
 		return Choices{}, err
 	}
 	endpoint, ca := choices.Chosen(record.Of(choices.Address), clusterInfo)
 	c := Choices{
+		Generator:       rbac.Mode(generator[choices.Mode]),
 		Endpoint:        endpoint,
 		NoAnonymousRead: record.Of(choices.Anonymous)[choices.NoAnonymousRead] == "true",
 		RestrictAgents:  record.Of(choices.Agents)[choices.RestrictAgents] == "true",
 	}
-	if c.AgentRules, err = rbac.ParseAgentRules([]byte(record.Of(choices.Generator)[choices.AgentRules])); err != nil {
+	if c.AgentRules, err = rbac.ParseAgentRules([]byte(generator[choices.AgentRules])); err != nil {
 		return Choices{}, choices.DamagedRules(err)
 	}
 	if ca != "" {
 		c.CA = []byte(ca)
 	}
-	if rbac.Mode(mode) != rbac.Wildcard {
-		c.Generator = rbac.Mode(mode)
+	if approver := rbac.TokenApprover(generator[choices.TokenApprover]); approver != rbac.DefaultApprover {
+		c.TokenApprover = approver
 	}
-	if namespace != rbac.DefaultClusterNamespace {
+	if namespace := generator[choices.ClusterNamespace]; namespace != rbac.DefaultClusterNamespace {
 		c.ClusterNamespace = namespace
 	}
 	return c, nil
@@ -76,8 +79,8 @@ func readChoices(ctx context.Context, client kubernetes.Interface, clusterInfo *
 // Rights returns the tasks whose rights a registration depends on under these
 // choices, for rbac.NotInForce and rbac.WaitInForce. Do not run them.
 func (c Choices) Rights() []workflow.Task {
-	cfg := Config{Generator: rbac.None, NoAnonymousRead: &c.NoAnonymousRead}
-	if c.Generator != rbac.None && c.Generator != rbac.Unused {
+	cfg := Config{Generator: c.Generator, TokenApprover: c.TokenApprover, NoAnonymousRead: &c.NoAnonymousRead}
+	if c.Generator == rbac.Wildcard {
 		// What the confined generator may do is what register needs of any generator.
 		cfg.Generator = rbac.Confined
 	}
@@ -90,6 +93,9 @@ func Drift(ctx context.Context, client kubernetes.Interface) (workflow.Report, e
 	var failures []error
 	var each []workflow.Task
 	for _, task := range Tasks(Config{}.withAnyAddress()) {
+		if task.Name() == CheckServerTask {
+			continue
+		}
 		each = append(each, workflow.Func(task.Name(), func(ctx context.Context, step *workflow.Step) error {
 			_, err := step.Run(ctx, []workflow.Task{task})
 			if errors.Is(err, clusterinfo.ErrNoEndpoint) || errors.Is(err, clusterinfo.ErrNoCA) {

@@ -52,13 +52,15 @@ func (s server) deleteConfigMap(t *testing.T, namespace, name string) {
 	tu.Check(t, s.CoreV1().ConfigMaps(namespace).Delete(t.Context(), name, metav1.DeleteOptions{}))
 }
 
+var defaults = bootstrap.Choices{Generator: rbac.Confined, RestrictAgents: true}
+
 func chooseAll(t *testing.T, s server) (bootstrap.Config, bootstrap.Choices) {
 	on, chosen := true, clusterinfo.Info{Server: "https://public.example", CA: tu.NewCA(t).Cert}
 	cfg := bootstrap.Config{
 		ClusterInfo: &clusterinfo.Options{Chosen: chosen, Default: s.plain.ClusterInfo.Default},
-		Generator:   rbac.None, ClusterNamespace: "members", NoAnonymousRead: &on, RestrictAgents: &on,
+		Generator:   rbac.None, TokenApprover: rbac.KarmadaApprover, ClusterNamespace: "members", NoAnonymousRead: &on, RestrictAgents: new(bool),
 	}
-	return cfg, bootstrap.Choices{Generator: rbac.None, ClusterNamespace: "members", Endpoint: chosen.Server, CA: chosen.CA, NoAnonymousRead: true, RestrictAgents: true}
+	return cfg, bootstrap.Choices{Generator: rbac.None, TokenApprover: rbac.KarmadaApprover, ClusterNamespace: "members", Endpoint: chosen.Server, CA: chosen.CA, NoAnonymousRead: true}
 }
 
 func TestEveryChoiceHoldsUntilItsDefaultIsNamed(t *testing.T) {
@@ -76,28 +78,34 @@ func TestEveryChoiceHoldsUntilItsDefaultIsNamed(t *testing.T) {
 		tu.Equal(t, s.take().Writes(), 0)
 		tu.Equal(t, tu.Must(bootstrap.Drift(t.Context(), s))(t).Changed(), false)
 
-		// The record and the objects each restore the other.
+		// The record restores the objects, and the objects show what a lost record held.
 		s.deleteConfigMap(t, "kube-public", "cluster-info")
 		tu.Contains(t, tu.Must(bootstrap.Drift(t.Context(), s))(t).String(), "cluster-info created")
 		ensure(t, s, s.plain)
 		s.deleteConfigMap(t, "kube-system", "karmada-bootstrap-generator")
-		tu.Equal(t, strings.Count(ensure(t, s, s.plain).String(), "had lost the choice"), 3)
+		again := s.plain
+		_, err := bootstrap.Ensure(t.Context(), s, again)
+		tu.Fails(t, err, "clusterNamespace=members,generator=none,", "name a mode")
+		again.Generator = rbac.None
+		_, err = bootstrap.Ensure(t.Context(), s, again)
+		tu.Fails(t, err, "noAnonymousRead=true", "name it again")
+		again.NoAnonymousRead = cfg.NoAnonymousRead
+		ensure(t, s, again)
 		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), s))(t), cfg.ClusterInfo.Chosen)
-		want.Endpoint, want.CA = "", nil
-		tu.Equal(t, s.choices(t), want)
+		tu.Equal(t, s.choices(t), bootstrap.Choices{Generator: rbac.None, NoAnonymousRead: true, RestrictAgents: true})
 
 		ensure(t, s, cfg)
-		off := false
+		on, off := true, false
 		ensure(t, s, bootstrap.Config{
 			ClusterInfo: &clusterinfo.Options{Default: s.plain.ClusterInfo.Default, ResetEndpoint: true, ResetCA: true},
-			Generator:   rbac.Wildcard, ClusterNamespace: rbac.DefaultClusterNamespace, NoAnonymousRead: &off, RestrictAgents: &off,
+			Generator:   rbac.Confined, TokenApprover: rbac.DefaultApprover, ClusterNamespace: rbac.DefaultClusterNamespace, NoAnonymousRead: &off, RestrictAgents: &on,
 		})
-		tu.Equal(t, s.choices(t), bootstrap.Choices{})
+		tu.Equal(t, s.choices(t), defaults)
 		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), s))(t), s.plain.ClusterInfo.Default)
 
 		ensure(t, s, cfg)
 		tu.Must(bootstrap.Remove(t.Context(), s, bootstrap.Config{}))(t)
-		tu.Equal(t, s.choices(t), bootstrap.Choices{})
+		tu.Equal(t, s.choices(t), defaults)
 		tu.Equal(t, tu.Must(bootstrap.Remove(t.Context(), s, bootstrap.Config{}, workflow.All()))(t).Changed(), false)
 	})
 }
@@ -114,35 +122,18 @@ func TestReadsWithNothingToChange(t *testing.T) {
 		cfg, on := s.plain, true
 		cfg.ClusterInfo = &clusterinfo.Options{Chosen: s.plain.ClusterInfo.Default}
 		cfg.NoAnonymousRead = &on
-		// Confined reads its four objects in place of the list, and asks whether both policies are in force.
+		// Wildcard reads a policy only if one was left, and none has a second role of ours.
 		for _, c := range []struct {
-			mode        rbac.Mode
-			reads, asks int
-		}{{rbac.Wildcard, 12, 0}, {rbac.Confined, 16, 2}, {rbac.None, 12, 0}, {rbac.Wildcard, 12, 0}} {
+			mode  rbac.Mode
+			reads int
+		}{{rbac.Wildcard, 16}, {rbac.Confined, 18}, {rbac.None, 19}, {rbac.Wildcard, 18}} {
 			cfg.Generator = c.mode
 			ensure(t, s, cfg)
 			for _, again := range []bootstrap.Config{cfg, s.plain} {
 				s.take()
 				ensure(t, s, again)
-				s.take().Within(t, c.reads+c.asks, 0)
+				s.take().Within(t, c.reads, 0)
 			}
-		}
-	})
-}
-
-func TestPoliciesThatOutlivedTheirModeGo(t *testing.T) {
-	onEachServer(t, func(t *testing.T, s server) {
-		policies, _ := rbac.ConfinedStages("")
-		for _, mode := range []rbac.Mode{"", rbac.None} {
-			cfg := s.plain
-			cfg.Generator = mode
-			ensure(t, s, cfg)
-			half := slices.DeleteFunc(tu.Must(policies.Objects())(t), func(obj workflow.Object) bool { return !strings.Contains(obj.GetName(), "guard") })
-			tu.Must(workflow.Run(t.Context(), s, []workflow.Task{workflow.Objects("half", half...)}))(t)
-
-			tu.Equal(t, strings.Count(tu.Must(bootstrap.Drift(t.Context(), s))(t).String(), "guard-generator deleted"), 2)
-			tu.Equal(t, strings.Count(ensure(t, s, s.plain).String(), "guard-generator deleted"), 2)
-			tu.Equal(t, ensure(t, s, s.plain).Changed(), false)
 		}
 	})
 }
@@ -206,17 +197,28 @@ func TestNoAnonymousRead(t *testing.T) {
 	})
 }
 
-func TestAPlainTokenUnderNoneIsKeptWithAWarning(t *testing.T) {
+func TestUnderNoneNoTaskMakesAPlainToken(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
-		cfg := s.plain
-		cfg.Standing, cfg.Tokens = &tokens.Standing{}, []tokens.Spec{{Token: tu.Must(tokens.Generate())(t), Groups: []string{"system:bootstrappers:other"}}}
+		cfg, other := s.plain, tokens.Spec{Token: tu.Must(tokens.Generate())(t), Groups: []string{"system:bootstrappers:other"}}
+		cfg.Standing, cfg.Tokens = &tokens.Standing{}, []tokens.Spec{other}
 		tu.Equal(t, ensure(t, s, cfg).Warnings, nil)
 		tu.Must(workflow.Run(t.Context(), s, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: rbac.None})}))(t)
-		warnings := ensure(t, s, cfg).Warnings
-		tu.Equal(t, len(warnings), 1)
-		tu.Contains(t, warnings[0], "standing-token/default", "bypasses invitations")
+		tu.Contains(t, ensure(t, s, cfg).String(), "karmada-bootstrap-token-default deleted")
+		tu.Equal(t, ensure(t, s, cfg).Changed(), false)
 		_, _, err := bootstrap.Current(t.Context(), s, cfg)
-		tu.Check(t, err)
+		tu.Fails(t, err, bootstrap.ErrNoGenerator.Error())
+
+		plain := tokens.Spec{Token: tu.Must(tokens.Generate())(t)}
+		_, err = workflow.Run(t.Context(), s, []workflow.Task{tokens.Ensure(plain)})
+		tu.Fails(t, err, bootstrap.ErrNoGenerator.Error())
+		_, err = bootstrap.Issue(t.Context(), s, bootstrap.IssueOptions{Deliver: func(bootstrap.Command) error { return nil }})
+		tu.Fails(t, err, bootstrap.ErrNoGenerator.Error())
+		cfg.Generator, cfg.Tokens = rbac.None, []tokens.Spec{plain}
+		tu.Fails(t, workflow.Validate(bootstrap.Tasks(cfg)), bootstrap.ErrNoGenerator.Error())
+
+		left := tu.Must(tokens.List(t.Context(), s))(t)
+		tu.Equal(t, len(left), 1)
+		tu.Equal(t, left[0].ID, other.Token.ID())
 	})
 }
 
@@ -239,7 +241,7 @@ func TestRemoveTakesTheTokensOfItsConfigWhateverTheirGroups(t *testing.T) {
 func TestAnotherOwnerRemovesNeitherOurTokenNorOurChoices(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
 		cfg, want := chooseAll(t, s)
-		cfg.Tokens = []tokens.Spec{{Token: tu.Must(tokens.Generate())(t)}}
+		cfg.Tokens = []tokens.Spec{{Token: tu.Must(tokens.Generate())(t), Groups: []string{tokens.InvitedGroup}}}
 		tu.Must(bootstrap.Ensure(t.Context(), s, cfg, workflow.Owner("admin")))(t)
 		theirs := s.plain
 		theirs.Labels = map[string]string{"team": "b"}
@@ -262,17 +264,14 @@ func TestRenderedChoicesAreRecorded(t *testing.T) {
 	tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), cp.Client))(t), bootstrap.Choices{
 		Generator: rbac.None, ClusterNamespace: "members", Endpoint: cp.Server, CA: cp.CA.Cert, NoAnonymousRead: true, RestrictAgents: true,
 	})
-	// Applying deletes nothing, and the binding that it leaves gives an empty role.
-	report := ensure(t, cp.Client, bootstrap.Config{ClusterInfo: &clusterinfo.Options{}})
-	changed := slices.DeleteFunc(actions(report), func(line string) bool { return strings.HasSuffix(line, "unchanged") })
-	tu.Equal(t, changed, []string{"ClusterRoleBinding system:karmada:agent-rbac-generator deleted"})
+	tu.Omits(t, ensure(t, cp.Client, bootstrap.Config{ClusterInfo: &clusterinfo.Options{}}).String(), "created", "updated", "deleted")
 }
 
 func TestAPlainRunPublishesAgentRulesThatAreChosenWhileItRuns(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
 		chooser := s.plain
 		chooser.AgentRules = tu.Must(rbac.ParseAgentRules([]byte(`workRole: [{apiGroups: [a], resources: [b], verbs: [get]}]`)))(t)
-		tu.Must(workflow.Run(t.Context(), s, slices.Insert(bootstrap.Tasks(s.plain), 1, workflow.Func("meanwhile", func(context.Context, *workflow.Step) error {
+		tu.Must(workflow.Run(t.Context(), s, slices.Insert(bootstrap.Tasks(s.plain), 2, workflow.Func("meanwhile", func(context.Context, *workflow.Step) error {
 			_, err := bootstrap.Ensure(t.Context(), s, chooser)
 			return err
 		}))))(t)

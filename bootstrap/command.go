@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -33,23 +34,26 @@ type Command struct {
 	AgentImage string
 	// Generator is the control plane's mode, if known. Under rbac.None, Register fails.
 	Generator rbac.Mode
+	// TokenApprover is the control plane's choice, if it has made one.
+	TokenApprover rbac.TokenApprover
 	// NoDiscovery is for a control plane on which a member cannot read cluster-info.
 	// Join then holds the CA itself in place of its pins, and Register fails.
 	NoDiscovery bool
 	// RegisterProgram starts the line of Register in place of "karmadactl". It may be
 	// several words, as in "kubectl karmada".
 	RegisterProgram string
-	// JoinArgs, if set, end the line of Join in place of its output file.
+	// JoinArgs, if set, end the line of Join.
 	JoinArgs []string
 }
 
-// ErrNoGenerator means that `karmadactl register` cannot work, by choice.
-var ErrNoGenerator = errors.New("the generator's mode is none, so `karmadactl register` cannot work; members need an invitation")
+// ErrNoGenerator means that the mode is rbac.None, under which only invitations admit members.
+var ErrNoGenerator = choices.ErrInvitationsOnly
 
 // ErrNoDiscovery means that `karmadactl register` cannot read cluster-info, by choice.
 var ErrNoDiscovery = errors.New("anonymous users may not read cluster-info, so `karmadactl register` cannot work")
 
 // Register returns the `karmadactl register` command line, quoted for a POSIX shell.
+// It turns on the renewal of the agent's certificate, which karmadactl leaves off.
 func (c Command) Register() (string, error) {
 	if c.Generator == rbac.None {
 		return "", ErrNoGenerator
@@ -57,21 +61,18 @@ func (c Command) Register() (string, error) {
 	if c.NoDiscovery {
 		return "", ErrNoDiscovery
 	}
-	var more []string
+	more := []string{"--enable-cert-rotation"}
 	if c.AgentImage != "" {
-		more = []string{"--karmada-agent-image", c.AgentImage}
+		more = append(more, "--karmada-agent-image", c.AgentImage)
 	}
 	return c.line(cmp.Or(strings.TrimSpace(c.RegisterProgram), "karmadactl"), "register", more)
 }
 
-// Join returns the `karmada-bootstrap join` command line, which writes the
-// agent's kubeconfig to karmada-agent.kubeconfig.
+// Join returns the `karmada-bootstrap join` command line. Unless JoinArgs or its user
+// names an output, it writes the agent's kubeconfig to karmada-agent.kubeconfig.
 func (c Command) Join() (string, error) {
 	if err := rbac.ValidateClusterName(c.ClusterName); err != nil {
 		return "", err
-	}
-	if len(c.JoinArgs) == 0 {
-		c.JoinArgs = []string{"--output-file", "karmada-agent.kubeconfig"}
 	}
 	return c.line("karmada-bootstrap", "join", c.JoinArgs)
 }
@@ -141,7 +142,7 @@ func CommandFor(ctx context.Context, client kubernetes.Interface, token tokens.T
 	if info.Server = cmp.Or(chosen.Endpoint, info.Server); chosen.NoAnonymousRead && len(chosen.CA) > 0 {
 		info.CA = chosen.CA
 	}
-	command := Command{Info: info, Token: token, ClusterNamespace: chosen.ClusterNamespace, Generator: cmp.Or(chosen.Generator, rbac.Wildcard), NoDiscovery: chosen.NoAnonymousRead}
+	command := Command{Info: info, Token: token, ClusterNamespace: chosen.ClusterNamespace, Generator: chosen.Generator, TokenApprover: chosen.TokenApprover, NoDiscovery: chosen.NoAnonymousRead}
 	if command.Generator != rbac.Wildcard {
 		command.ClusterNamespace = cmp.Or(command.ClusterNamespace, rbac.DefaultClusterNamespace)
 	}

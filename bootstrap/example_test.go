@@ -14,7 +14,6 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -32,6 +31,9 @@ func ExampleEnsure() {
 	}
 	fmt.Print(report)
 	// Output:
+	// ValidatingAdmissionPolicy karmada-bootstrap-confine-generator created
+	// ValidatingAdmissionPolicyBinding karmada-bootstrap-confine-generator created
+	// ClusterRole karmada-bootstrap:generator created
 	// ClusterRole system:karmada:agent-rbac-generator created
 	// ClusterRoleBinding system:karmada:agent-rbac-generator created
 	// Role kube-public/system:karmada:bootstrap-signer-clusterinfo created
@@ -41,6 +43,8 @@ func ExampleEnsure() {
 	// ClusterRoleBinding system:karmada:agent-autoapprove-bootstrap created
 	// ClusterRole system:karmada:certificatesigningrequest:selfautoapprover created
 	// ClusterRoleBinding system:karmada:agent-autoapprove-certificate-rotation created
+	// ValidatingAdmissionPolicy karmada-bootstrap-restrict-agents created
+	// ValidatingAdmissionPolicyBinding karmada-bootstrap-restrict-agents created
 	// ConfigMap kube-public/cluster-info created
 }
 
@@ -49,9 +53,8 @@ func Example_unitTest() {
 	ctx, client := context.Background(), bootstraptest.New()
 	reconcile := func() workflow.Report { // The code under test.
 		report, err := bootstrap.Ensure(ctx, client, bootstrap.Config{
-			Info:      client.Info,
-			Agents:    []string{"member1"},
-			Generator: rbac.Confined,
+			Info:   client.Info,
+			Agents: []string{"member1"},
 		})
 		if err != nil {
 			log.Fatal(err)

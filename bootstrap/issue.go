@@ -14,6 +14,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -38,7 +39,8 @@ type IssueOptions struct {
 }
 
 // Issue stores a new token and delivers it. If anything fails, Deliver included, it
-// takes the token back, so that none is left which nobody has seen.
+// takes the token back, so that none is left which nobody has seen. Where a
+// plain token can claim any member's name, the report warns of that.
 func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, runOpts ...workflow.Option) (report workflow.Report, err error) {
 	if opts.Spec.Token.IsZero() {
 		if opts.Spec.Token, err = tokens.Generate(); err != nil {
@@ -59,6 +61,15 @@ func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, 
 		// A token that the caller gave may be in use already, and is then not ours to take back.
 		preview, err := step.Preview(ctx, []workflow.Task{store})
 		isNew = err == nil && !dryRun && preview.Entries[0].Action == workflow.Created
+		if err != nil || !opts.Spec.IsPlain() {
+			return []workflow.Task{store}, err
+		}
+		recorded, err := recordedApproval(ctx, step)
+		if err == nil && recorded.Mode == rbac.Wildcard {
+			step.Warnf("whoever has this token can become an admin, and so can claim any member's name, since the generator's mode is wildcard")
+		} else if err == nil && recorded.KarmadaApproves() {
+			step.Warnf("whoever has this token can claim any member's name and read its stored credentials, since Karmada approves it; invitations and the controller prevent that")
+		}
 		return []workflow.Task{store}, err
 	}, store))
 	if opts.Register && opts.Wait > 0 {
@@ -116,7 +127,7 @@ func IssuePermissions() ([]workflow.Permission, error) {
 	needs, err := workflow.Permissions(append(WaitReady(token, time.Second), tokens.Ensure(tokens.Spec{Token: token}), tokens.Delete(), tokens.Prune()))
 	// What names this one token is of no use: a new token is never updated, and Delete covers the rest.
 	needs = slices.DeleteFunc(needs, func(p workflow.Permission) bool { return strings.HasSuffix(p.Name, token.ID()) })
-	return append(needs, choices.ReadPermission), err
+	return append(needs, clusters.NodesPermission), err
 }
 
 // WaitReady returns tasks that, once run, wait until the token's register command
@@ -131,15 +142,19 @@ func WaitReady(token tokens.Token, timeout time.Duration) []workflow.Task {
 	}
 }
 
-// waitForRights waits for the generator's too, unless register does without it.
+// waitForRights waits for those that registration needs under the recorded choices.
 func waitForRights(timeout time.Duration) workflow.Task {
 	all := rbac.WaitInForce(timeout, Choices{}.Rights()...)
 	return workflow.Computed(all.Name(), func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		wait := all
-		// A caller that only waits need not be allowed to read the record.
-		if record, err := choices.Current(ctx, step, choices.Generator); err == nil && rbac.Mode(record.Of(choices.Generator)[choices.Mode]) == rbac.Unused {
-			wait = rbac.WaitInForce(timeout, Choices{Generator: rbac.Unused}.Rights()...)
-		}
-		return []workflow.Task{wait}, nil
-	}, all).WithRemoval(nil)
+		recorded, err := recordedApproval(ctx, step)
+		rights := Choices{Generator: recorded.Mode, TokenApprover: recorded.TokenApprover}.Rights()
+		return []workflow.Task{rbac.WaitInForce(timeout, rights...)}, err
+	}, all).WithRemoval(nil).WithPermissions(choices.ReadPermission)
+}
+
+// recordedApproval returns the mode and the token approver, as the run has read them.
+func recordedApproval(ctx context.Context, step *workflow.Step) (rbac.GeneratorOptions, error) {
+	record, err := choices.Current(ctx, step)
+	values := record.Of(choices.Generator)
+	return rbac.GeneratorOptions{Mode: rbac.Mode(values[choices.Mode]), TokenApprover: rbac.TokenApprover(values[choices.TokenApprover])}, err
 }

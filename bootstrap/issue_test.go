@@ -3,6 +3,7 @@ package bootstrap_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func TestIssueLeavesNoTokenThatNobodySaw(t *testing.T) {
 		tu.Must(bootstrap.Issue(t.Context(), s, opts, workflow.DryRun()))(t)
 		tu.Equal(t, []int{stored(), len(delivered)}, []int{0, 0})
 
-		tu.Must(bootstrap.Issue(t.Context(), s, opts))(t)
+		tu.Contains(t, strings.Join(tu.Must(bootstrap.Issue(t.Context(), s, opts))(t).Warnings, "\n"), "can claim any member's name")
 		tu.Contains(t, tu.Must(delivered[0].Register())(t), "--cluster-name a")
 
 		ctx, cancel := context.WithCancel(t.Context())
@@ -45,6 +46,9 @@ func TestIssueLeavesNoTokenThatNobodySaw(t *testing.T) {
 		_, err = bootstrap.Issue(t.Context(), s, opts)
 		tu.Fails(t, err, "broken pipe")
 		tu.Equal(t, stored(), 1)
+
+		opts.Before, opts.Deliver = []workflow.Task{rbac.Generator(rbac.GeneratorOptions{TokenApprover: rbac.ControllerApprover}), rbac.AutoApprove()}, func(bootstrap.Command) error { return nil }
+		tu.Equal(t, tu.Must(bootstrap.Issue(t.Context(), s, opts))(t).Warnings, nil)
 
 		opts.Spec, opts.Before = tokens.Spec{}, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: rbac.None})}
 		_, err = bootstrap.Issue(t.Context(), s, opts)

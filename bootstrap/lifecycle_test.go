@@ -46,21 +46,21 @@ func TestRenderedYAMLLeavesNothingToWrite(t *testing.T) {
 	tu.Equal(t, cp.Kubectl(t, "", "get", "-n", "kube-public", "configmap", "cluster-info", "-o", "jsonpath={.data}"), signed)
 }
 
-func TestConfinedIsRenderedInTwoStages(t *testing.T) {
-	cp := tu.Shared(t)
-	cfg := configFor(cp)
-	cfg.Generator = rbac.Confined
-	var all, first, second strings.Builder
-	_, err := bootstrap.Render(&all, cfg)
-	tu.Fails(t, err, "stage 1 and stage 2")
-	tu.Equal(t, all.String(), "")
-
-	tu.Must(bootstrap.RenderStage(&first, cfg, 1))(t)
-	tu.Must(bootstrap.RenderStage(&second, cfg, 2))(t)
-	tu.Omits(t, cp.Kubectl(t, first.String(), "apply", "-f", "-"), "agent-rbac-generator")
-	cp.AwaitConfinement(t)
-	tu.Equal(t, strings.Count(cp.Kubectl(t, second.String(), "apply", "-f", "-"), "agent-rbac-generator created"), 2)
-	tu.Equal(t, ensure(t, cp.Client, configFor(cp)).Changed(), false)
+func TestEachModeIsRenderedAsOneStreamWithItsPolicyFirst(t *testing.T) {
+	for _, chosen := range []bootstrap.Config{{}, {Generator: rbac.None}, {TokenApprover: rbac.ControllerApprover}, {Generator: rbac.Wildcard, RestrictAgents: new(bool)}} {
+		cp := tu.Shared(t)
+		chosen.Info = configFor(cp).Info
+		var rendered strings.Builder
+		tu.Must(bootstrap.Render(&rendered, chosen))(t)
+		objs := tu.ParseObjects(t, rendered.String())
+		if chosen.Generator == rbac.Wildcard {
+			tu.Equal(t, len(objs), 10+1)
+		} else {
+			tu.Equal(t, []string{objs[0].GetKind(), objs[1].GetKind()}, []string{"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"})
+		}
+		cp.Kubectl(t, rendered.String(), "apply", "-f", "-")
+		tu.Omits(t, ensure(t, cp.Client, configFor(cp)).String(), "created", "updated", "deleted")
+	}
 }
 
 func TestRemoveUndoesInitInEachMode(t *testing.T) {
@@ -69,27 +69,42 @@ func TestRemoveUndoesInitInEachMode(t *testing.T) {
 			cp, ctx := tu.Shared(t), t.Context()
 			cp.Create(t, tu.Unstructured(t, `{apiVersion: v1, kind: Secret, type: bootstrap.kubernetes.io/token,
 metadata: {name: bootstrap-token-theirs, namespace: kube-system}, stringData: {token-id: theirs}}`))
-			tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{
-				rbac.Agents(rbac.AgentOptions{}, "member1"), tokens.Standing{Name: "other", Groups: []string{"system:bootstrappers:other"}}.Task(),
-			}))(t)
+			tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{tokens.Standing{Name: "other", Groups: []string{"system:bootstrappers:other"}}.Task()}))(t)
 			want := cp.Snapshot(t)
 
 			cfg := configFor(cp)
-			cfg.Generator, cfg.Standing, cfg.Tokens = mode, &tokens.Standing{}, []tokens.Spec{{Token: tu.Must(tokens.Generate())(t)}}
+			cfg.Generator, cfg.Standing, cfg.Tokens = mode, &tokens.Standing{}, []tokens.Spec{{Token: tu.Must(tokens.Generate())(t), Groups: []string{tokens.InvitedGroup}}}
 			ensure(t, cp.Client, cfg)
 			dry := tu.Must(bootstrap.Remove(ctx, cp.Client, bootstrap.Config{}, workflow.DryRun()))(t)
 			report := tu.Must(bootstrap.Remove(ctx, cp.Client, bootstrap.Config{}))(t)
-			tu.Equal(t, report.Entries, dry.Entries)
+			// The diff of the record has a random revision.
+			tu.Equal(t, actions(report), actions(dry))
 			var order []string
 			for _, e := range report.Entries {
 				order = append(order, e.Task)
 			}
-			tu.Equal(t, slices.Compact(order), []string{"tokens", "cluster-info", "post-invited-csrs", "certificate-rotation", "auto-approve", "post-csrs", "anonymous-read", "generator"})
-			tu.Contains(t, report.String(), "bootstrap-token-theirs kept", "can no longer renew their certificates")
+			tu.Equal(t, slices.Compact(order), []string{"tokens", "cluster-info", "restrict-agents", "post-invited-csrs", "certificate-rotation", "auto-approve", "post-csrs", "anonymous-read", "generator"})
+			tu.Contains(t, report.String(), "bootstrap-token-theirs kept")
 			tu.Equal(t, cp.Snapshot(t), want)
 			tu.Equal(t, tu.Must(bootstrap.Remove(ctx, cp.Client, bootstrap.Config{}, workflow.All()))(t).Changed(), false)
 		})
 	}
+}
+
+func TestRemoveLeavesWhatAgentsDependOnUnlessToldToTakeAll(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s server) {
+		cfg := s.plain
+		cfg.Agents = []string{"member1"}
+		ensure(t, s, cfg)
+		const kept = " kept (agents still have their rights"
+		report := tu.Must(bootstrap.Remove(t.Context(), s, bootstrap.Config{}))(t)
+		tu.Contains(t, report.String(), "selfautoapprover"+kept, "certificate-rotation"+kept, "Policy karmada-bootstrap-restrict-agents"+kept)
+		tu.Equal(t, report.Warnings, nil)
+		tu.Must(workflow.Run(t.Context(), s, []workflow.Task{rbac.WaitInForce(time.Minute, rbac.CertificateRotation())}))(t)
+
+		tu.Contains(t, tu.Must(bootstrap.Remove(t.Context(), s, bootstrap.Config{}, workflow.All()))(t).String(),
+			"selfautoapprover deleted", "can no longer renew their certificates", "Policy karmada-bootstrap-restrict-agents deleted", "are no longer restricted")
+	})
 }
 
 func TestAnOldControlPlaneKeepsItsObjectsWorking(t *testing.T) {
@@ -166,7 +181,7 @@ func TestTheDerivedPermissionsAreEnough(t *testing.T) {
 
 func TestNoDerivedPermissionIsSpare(t *testing.T) {
 	cp, ctx := tu.Shared(t), t.Context()
-	tasks := []workflow.Task{rbac.AutoApprove()}
+	tasks := []workflow.Task{workflow.Objects("auto-approve", tu.Must(rbac.AutoApprove().Objects())(t)...)}
 	all := tu.Must(workflow.Permissions(tasks))(t)
 	life := func(caller kubernetes.Interface) error {
 		if _, err := workflow.Run(ctx, caller, tasks); err != nil {

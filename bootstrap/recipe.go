@@ -1,12 +1,9 @@
 package bootstrap
 
 import (
-	"context"
 	"errors"
-	"slices"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -22,7 +19,7 @@ const (
 	granting
 )
 
-// recipe is the one table of tasks. The generator is first because its recorded mode
+// recipe is the one table of tasks. The generator is early because its recorded mode
 // is read before anything is created. Tokens are last, so that none exists without its RBAC.
 func (c Config) recipe(u use) []workflow.Task {
 	const always = ensuring | removing | granting
@@ -32,14 +29,15 @@ func (c Config) recipe(u use) []workflow.Task {
 		uses  use
 		tasks func() []workflow.Task
 	}{
+		{ensuring, func() []workflow.Task { return one(checkServer()) }},
 		{always, func() []workflow.Task { return one(c.generator()) }},
 		{always, func() []workflow.Task {
-			return []workflow.Task{c.anonymousRead(), rbac.PostCSRs(), rbac.AutoApprove(), rbac.CertificateRotation()}
+			return []workflow.Task{c.anonymousRead(), rbac.PostCSRs(), c.generatorOptions().AutoApprove(), rbac.CertificateRotation()}
 		}},
 		// The first invitation makes this one.
 		{removing, func() []workflow.Task { return one(rbac.PostInvitedCSRs()) }},
 		{ensuring | removing, func() []workflow.Task {
-			return one(rbac.RestrictAgents(rbac.RestrictOptions{On: c.RestrictAgents, AssumeInForce: c.AssumeInForce}))
+			return one(rbac.RestrictAgents(rbac.RestrictOptions{On: c.RestrictAgents}))
 		}},
 		{ensuring, c.userRoles},
 		{removing, c.userRolesRemoval},
@@ -48,6 +46,8 @@ func (c Config) recipe(u use) []workflow.Task {
 		{ensuring | removing, func() []workflow.Task { return one(c.renderingRules(c.clusterInfo())) }},
 		{ensuring, c.tokens},
 		{removing, func() []workflow.Task { return one(c.tokensRemoval()) }},
+		// A removal goes backwards.
+		{removing, func() []workflow.Task { return one(checkServer()) }},
 	} {
 		if row.uses&u != 0 {
 			tasks = append(tasks, row.tasks()...)
@@ -60,7 +60,7 @@ func (c Config) recipe(u use) []workflow.Task {
 }
 
 // Tasks returns the recipe, which does nothing until it is run. The order is:
-// generator, anonymous-read, post-csrs, auto-approve, certificate-rotation,
+// check-server, generator, anonymous-read, post-csrs, auto-approve, certificate-rotation,
 // restrict-agents, view-role, edit-role, cluster-proxy-admin, agents, cluster-info,
 // token/<id> and standing-token/<name>. The packages rbac, clusterinfo and tokens
 // have these names as constants.
@@ -73,7 +73,7 @@ func (c Config) generator() workflow.Task {
 }
 
 func (c Config) generatorOptions() rbac.GeneratorOptions {
-	return rbac.GeneratorOptions{Mode: c.Generator, ClusterNamespace: c.ClusterNamespace, AgentRules: c.AgentRules, AssumeInForce: c.AssumeInForce}
+	return rbac.GeneratorOptions{Mode: c.Generator, TokenApprover: c.TokenApprover, ClusterNamespace: c.ClusterNamespace, AgentRules: c.AgentRules}
 }
 
 func (c Config) userRoles() []workflow.Task {
@@ -94,7 +94,7 @@ func (c Config) agents() []workflow.Task {
 	if len(c.Agents) == 0 {
 		return nil
 	}
-	return []workflow.Task{agents(rbac.AgentOptions{ClusterNamespace: c.ClusterNamespace, UpdateCluster: c.UpdateCluster, Rules: c.AgentRules}, c.Agents)}
+	return []workflow.Task{agents(rbac.AgentOptions{ClusterNamespace: c.ClusterNamespace, UpdateCluster: c.UpdateCluster, Rules: c.AgentRules, SkipRemoved: true}, c.Agents)}
 }
 
 func (c Config) clusterInfo() workflow.Task {
@@ -112,27 +112,14 @@ func (c Config) clusterInfo() workflow.Task {
 func (c Config) tokens() []workflow.Task {
 	var tasks []workflow.Task
 	for _, spec := range c.Tokens {
-		tasks = append(tasks, warningIfPlain(tokens.Ensure(spec), spec.Groups))
+		task := tokens.Ensure(spec)
+		if c.Generator == rbac.None && spec.IsPlain() {
+			task = workflow.Invalid(task.Name(), ErrNoGenerator)
+		}
+		tasks = append(tasks, task)
 	}
 	if c.Standing != nil {
-		tasks = append(tasks, warningIfPlain(c.Standing.Task(), c.Standing.Groups))
+		tasks = append(tasks, c.Standing.Task())
 	}
 	return tasks
-}
-
-// warningIfPlain has a token's task warn under rbac.None, where an admin expects members to need an invitation.
-func warningIfPlain(task workflow.Task, groups []string) workflow.Task {
-	if len(groups) > 0 && !slices.Contains(groups, tokens.Group) || workflow.Validate([]workflow.Task{task}) != nil {
-		return task
-	}
-	return workflow.Computed(task.Name(), func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		// A caller that runs this task alone need not be allowed to read the record.
-		if record, err := choices.Current(ctx, step, choices.Generator); err == nil && rbac.Mode(record.Of(choices.Generator)[choices.Mode]) == rbac.None {
-			step.Warnf("%s is a plain token, and the generator's mode is none: it can claim any agent's name, which bypasses invitations, and `karmadactl register` cannot use it", task.Name())
-		}
-		return []workflow.Task{task}, nil
-	}, task).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, []workflow.Task{task})
-		return err
-	})
 }

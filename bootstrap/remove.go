@@ -24,29 +24,24 @@ import (
 // what this library created and reports the rest as kept. With [workflow.All] it
 // also takes the bootstrap objects and the Karmada tokens that others made.
 //
-// Agents keep their own rights, but can no longer renew their certificates. The
-// choices are forgotten. The zero Config will do, except that a token in no group
+// Agents keep their own rights. While any has them, the RBAC for renewal and the policy that
+// restricts agents stay too, unless workflow.All is given. The choices are forgotten with
+// their objects. The zero Config will do, except that a token in no group
 // of Karmada's is taken only if cfg has it, and so are user roles that others made.
 func Remove(ctx context.Context, client kubernetes.Interface, cfg Config, opts ...workflow.Option) (workflow.Report, error) {
 	// What else cfg names plays no part, and so need not be valid.
-	cfg = Config{AssumeInForce: cfg.AssumeInForce, Tokens: cfg.Tokens, Standing: cfg.Standing, UserRoles: cfg.UserRoles}.withAnyAddress()
-	report, err := workflow.Remove(ctx, client, cfg.recipe(removing), opts...)
-	if slices.ContainsFunc(report.Entries, func(e workflow.Entry) bool { return e.Task == rbac.CertificateRotationTask && e.Changed() }) {
-		report.Warnings = append(report.Warnings, "agents keep their rights, but can no longer renew their certificates: each stops working when its certificate expires")
-	}
-	return report, err
+	cfg = Config{Tokens: cfg.Tokens, Standing: cfg.Standing, UserRoles: cfg.UserRoles}.withAnyAddress()
+	return workflow.Remove(ctx, client, cfg.recipe(removing), opts...)
 }
 
 // RemovePermissions returns what a caller outside system:masters needs for [Remove].
 func RemovePermissions() []workflow.Permission {
 	// The zero Config is valid.
 	needs, _ := workflow.Permissions(Config{}.withAnyAddress().recipe(removing))
-	// A removal changes the record and empties the generator's role, and makes nothing else.
+	// A removal marks the record, and makes nothing else.
 	return slices.DeleteFunc(needs, func(p workflow.Permission) bool {
 		writes := p.Verb == "create" || p.Verb == "update" || p.Verb == "bind" || p.Verb == "escalate"
-		record := p.Verb == "update" && p.Name == choices.Ref.Name
-		role := p.Resource == "clusterroles" && (p.Verb == "create" || p.Verb == "update" && p.Name == karmada.GeneratorRole)
-		return writes && !record && !role && p.Resource != "subjectaccessreviews"
+		return writes && !slices.Contains(choices.Permissions(), p) && p.Resource != "subjectaccessreviews"
 	})
 }
 

@@ -41,7 +41,7 @@ func TestEachOptionTakesAwayItsOwnPart(t *testing.T) {
 		t.Run(strconv.Itoa(int(option)), func(t *testing.T) {
 			ctx, server, token := t.Context(), bootstraptest.NewServer(option), tu.Must(tokens.Generate())(t)
 			defer server.Close()
-			tu.Must(bootstrap.Ensure(ctx, server, bootstrap.Config{Info: server.Info, Tokens: []tokens.Spec{{Token: token}}}))(t)
+			tu.Must(bootstrap.Ensure(ctx, server, bootstrap.Config{Info: server.Info, Tokens: []tokens.Spec{{Token: token}}}, workflow.Skip(bootstrap.CheckServerTask)))(t)
 			config := rest.AnonymousClientConfig(server.Config())
 			_, readErr := clusterinfo.Get(ctx, tu.Client(t, config))
 			_, checkErr := workflow.Run(ctx, server, []workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{})})

@@ -1,7 +1,6 @@
 package clusterinfo
 
 import (
-	"fmt"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,9 +47,7 @@ func (d *decision) annotate(next *corev1.ConfigMap, want Info, changed bool) {
 	if maps.Equal(notes, next.Annotations) || !changed && d.adopts() {
 		return
 	}
-	if next.Annotations = notes; d.unrecorded != nil {
-		d.warnings = append(d.warnings, fmt.Sprintf("the choice is noted on cluster-info alone, and goes if that is deleted: %v", d.unrecorded))
-	}
+	next.Annotations = notes
 }
 
 // adopts reports whether content that is right can be left unwritten: nothing that
@@ -62,5 +59,5 @@ func (d *decision) adopts() bool {
 		}
 	}
 	recordIsSilent := d.recorded[choices.Endpoint] == "" && d.recorded[choices.CA] == ""
-	return !d.ResetEndpoint && !d.ResetCA && d.unrecorded == nil && (!d.annotates || recordIsSilent)
+	return !d.ResetEndpoint && !d.ResetCA && (!d.annotates || recordIsSilent)
 }

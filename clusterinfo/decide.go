@@ -17,8 +17,6 @@ type decision struct {
 	publication
 	probe    probe
 	recorded choices.Values
-	// unrecorded is why the record could not be written, if that is why the run annotates.
-	unrecorded error
 
 	// live is empty if there is no cluster-info. published is as much of it as can be read.
 	live      *corev1.ConfigMap

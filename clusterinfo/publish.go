@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
@@ -120,14 +119,10 @@ func (p publication) apply(ctx context.Context, step *workflow.Step) error {
 		_, err := pass.Put(ctx, newConfigMap(), func(live, next workflow.Object) ([]string, error) {
 			published, _ := live.(*corev1.ConfigMap)
 			return d.fill(published, next.(*corev1.ConfigMap))
-		}, nil)
+		})
 		return err
 	}
 	err := choices.Follow(ctx, step, choices.Address, p.named(), put)
-	if errors.Is(err, choices.ErrNotRecorded) && apierrors.IsForbidden(err) && !p.ResetEndpoint && !p.ResetCA {
-		d.annotates, d.unrecorded = true, err
-		err = choices.Follow(ctx, step, choices.Address, nil, put)
-	}
 	if err == nil {
 		for _, warning := range d.warnings {
 			step.Warnf("%s", warning)

@@ -34,14 +34,16 @@ type Controller struct {
 	Operator bool
 
 	// Recipe has the choices to enforce, and may be empty. The kubeconfig supplies
-	// the default endpoint and CA. It can hold no token: see [RegisterCommandAnnotation].
+	// the default endpoint and CA. Unless it or an admin has chosen a token approver,
+	// the controller records rbac.ControllerApprover.
+	// The recipe can hold no token: see [RegisterCommandAnnotation].
 	Recipe bootstrap.Config
 	// MaxValidity is that of invite.Approver.
 	MaxValidity time.Duration
 	// Resync is the time between passes while nothing changes. It defaults to ten minutes.
 	Resync time.Duration
-	// AnyCluster serves a server that is not a Karmada control plane. On a host
-	// cluster, that lets any bootstrap token become the cluster's admin.
+	// AnyCluster serves a server that is not a Karmada control plane. On an
+	// ordinary cluster, that overwrites its cluster-info.
 	AnyCluster bool
 }
 
@@ -52,7 +54,7 @@ func (c Controller) Validate() error {
 		problems = append(problems, fmt.Errorf("resync: %s is negative", c.Resync))
 	}
 	if len(c.Recipe.Tokens) > 0 || c.Recipe.Standing != nil {
-		problems = append(problems, errors.New("tokens: a recipe's would stay live in every mode, and so bypass invitations"))
+		problems = append(problems, errors.New("tokens: every pass would store a recipe's again, so that they could never be withdrawn"))
 	}
 	recipe := c.ownRecipe()
 	if recipe.ClusterInfo.ResetEndpoint || recipe.ClusterInfo.ResetCA {

@@ -125,17 +125,14 @@ func TestItWritesNoRBACOnAHostCluster(t *testing.T) {
 	}
 }
 
-func TestItConfinesTheGeneratorOnlyAfterKarmadasInstaller(t *testing.T) {
-	var installed atomic.Bool
+func TestItWorksBeforeTheClusterAPIAnswers(t *testing.T) {
 	server := newServer(t)
 	server.PrependReactor("*", "clusters", func(k8stesting.Action) (bool, runtime.Object, error) {
-		return !installed.Load(), nil, apierrors.NewServiceUnavailable("no endpoints")
+		return true, nil, apierrors.NewServiceUnavailable("no endpoints")
 	})
-	start(t, controller.Controller{Recipe: bootstrap.Config{Generator: rbac.Confined}}, fixed(server.Config()))
-	tu.AwaitEvent(t, server, "installer of Karmada has not finished")
-	tu.Equal(t, len(tu.Must(server.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(t.Context(), metav1.ListOptions{}))(t).Items), 0)
-	installed.Store(true)
-	awaitMode(t, server, rbac.Confined)
+	start(t, controller.Controller{}, fixed(server.Config()))
+	awaitRight(t, server, server.Info)
+	tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), server))(t), bootstrap.Choices{Generator: rbac.Confined, TokenApprover: rbac.ControllerApprover, RestrictAgents: true})
 }
 
 func TestAFailingRepairStopsNoApproval(t *testing.T) {
@@ -204,6 +201,15 @@ func TestBadOptions(t *testing.T) {
 		tu.Fails(t, controller.Controller{}.Run(t.Context(), probes), address)
 		tu.Fails(t, controller.Controller{}.Run(t.Context(), metrics), address)
 	}
+}
+
+func TestItApprovesNoPlainTokenAfterTheRecordOfNoneIsLost(t *testing.T) {
+	server := newServer(t)
+	tu.Must(bootstrap.Ensure(t.Context(), server, bootstrap.Config{Info: server.Info, Generator: rbac.None}))(t)
+	tu.Check(t, server.CoreV1().ConfigMaps("kube-system").Delete(t.Context(), "karmada-bootstrap-generator", metav1.DeleteOptions{}))
+	start(t, controller.Controller{}, fixed(server.Config()))
+	tu.AwaitEvent(t, server, "BootstrapFailed", "name a mode")
+	tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), server))(t).TokenApprover, "")
 }
 
 func TestARemovalUnderItsFeetDoesNotWidenTheGenerator(t *testing.T) {

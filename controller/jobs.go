@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -18,44 +19,45 @@ import (
 
 func (k *keeper) ensure(ctx context.Context) error {
 	if !k.isChecked() {
-		if err := k.checkServer(ctx); err != nil {
+		check := bootstrap.CheckServer(bootstrap.ServerCheck{AnyCluster: k.AnyCluster})
+		if _, err := workflow.Run(ctx, k.Interface, []workflow.Task{check}); err != nil {
 			return err
 		}
 		// One object that cannot be written must not stop approvals.
 		defer close(k.checked)
 	}
-	remember := workflow.Func("remember-mode", k.rememberMode).WithLabels(k.Recipe.Labels)
-	tasks := slices.Insert(bootstrap.Tasks(k.Recipe), 1, remember)
-	report, err := workflow.Run(ctx, k.Interface, append([]workflow.Task{remember}, tasks...))
+	offer := workflow.Func("offer-choices", k.offerChoices).WithLabels(k.Recipe.Labels)
+	tasks := slices.Insert(bootstrap.Tasks(k.Recipe), 0, offer)
+	report, err := workflow.Run(ctx, k.Interface, tasks, workflow.Skip(bootstrap.CheckServerTask))
 	k.repaired(ctx, report)
 	return err
 }
 
-// rememberMode runs before and after the generator's task. A removal forgets the mode,
-// and the controller, which then makes everything again, must not make it wildcard.
-func (k *keeper) rememberMode(ctx context.Context, step *workflow.Step) error {
-	record, err := choices.Current(ctx, step, choices.Generator)
+// offerChoices has the controller approve plain tokens, unless an admin has chosen otherwise. It also puts
+// back the choices that a removal took: the controller makes everything again, and must not make it wider.
+func (k *keeper) offerChoices(ctx context.Context, step *workflow.Step) error {
+	record, err := choices.Current(ctx, step)
+	if err != nil {
+		return err
+	}
+	offered := choices.Values{}
 	switch {
-	case err != nil:
-	case record.Exists():
-		k.lastMode = rbac.Mode(record.Of(choices.Generator)[choices.Mode])
-	case k.Recipe.Generator == "" && k.lastMode != rbac.Wildcard && slices.Contains(modes, k.lastMode):
-		step.Warnf("the record of choices is gone, so the generator's mode is set to %s again", k.lastMode)
-		_, err = step.Run(ctx, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: k.lastMode, AssumeInForce: k.Recipe.AssumeInForce})})
+	case record.Has(choices.Generator):
+		k.lastChoices = record.Of(choices.Generator)
+		delete(k.lastChoices, choices.Removing)
+	case k.lastChoices != nil:
+		step.Warnf("the record of choices is gone, so the generator's mode is set to %s again", k.lastChoices[choices.Mode])
+		offered = k.lastChoices
+	case k.Recipe.Generator == "":
+		// If the record was lost, a new one would hide that, and would have this controller approve plain tokens.
+		if _, err := step.Preview(ctx, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{})}); errors.Is(err, rbac.ErrModeUnknown) {
+			return err
+		}
 	}
-	return err
-}
-
-// checkServer holds the first pass back until it can do no harm.
-func (k *keeper) checkServer(ctx context.Context) error {
-	check := bootstrap.ServerCheck{AnyCluster: k.AnyCluster}
-	if k.Recipe.Generator == rbac.Confined {
-		// The Job of Karmada's chart applies the wildcard, and if a policy refuses that, Karmada never starts.
-		recorded, err := rbac.RecordedGenerator(ctx, k.Interface)
-		check.Installed = err != nil || recorded.Mode != rbac.Confined
+	if approver := rbac.TokenApprover(offered[choices.TokenApprover]); k.Recipe.TokenApprover == "" && approver != rbac.KarmadaApprover {
+		offered[choices.TokenApprover] = string(rbac.ControllerApprover)
 	}
-	_, err := workflow.Run(ctx, k.Interface, []workflow.Task{bootstrap.CheckServer(check)})
-	return err
+	return choices.Offer(ctx, step, choices.Generator, offered)
 }
 
 func (k *keeper) isChecked() bool {

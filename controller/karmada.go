@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -25,7 +26,7 @@ const annotationPrefix = "karmada-bootstrap/"
 const (
 	// EndpointAnnotation is the address at which members reach the API server.
 	EndpointAnnotation = annotationPrefix + "endpoint"
-	// GeneratorAnnotation is the generator's mode: wildcard, confined, none or unused.
+	// GeneratorAnnotation is the generator's mode: confined, none or wildcard.
 	GeneratorAnnotation = annotationPrefix + "generator"
 	// RegisterCommandAnnotation, if "true", keeps a standing token, and its `karmadactl register`
 	// command under the key "command" of the Secret <name>-register-command beside the
@@ -57,7 +58,7 @@ type settings struct {
 	registerCommand bool
 }
 
-// settings refuses a misspelt name, since the wildcard must not stand in for a mode that someone meant to set.
+// settings refuses a misspelt name, since the default must not stand in for a mode that someone meant to set.
 func (k *karmadaResource) settings() (settings, error) {
 	var (
 		s        settings
@@ -70,8 +71,9 @@ func (k *karmadaResource) settings() (settings, error) {
 		case key == EndpointAnnotation:
 			s.endpoint, err = clusterinfo.ParseEndpoint(value)
 		case key == GeneratorAnnotation:
-			if s.generator = rbac.Mode(value); !slices.Contains(modes, s.generator) {
-				err = fmt.Errorf("%q is none of %q", value, modes)
+			s.generator = rbac.Mode(value)
+			if !slices.Contains(choices.Modes, value) {
+				err = fmt.Errorf("%q is none of %q", value, choices.Modes)
 			}
 		case key != RegisterCommandAnnotation && key != IgnoreAnnotation:
 			err = fmt.Errorf("it is none of %q", []string{EndpointAnnotation, GeneratorAnnotation, RegisterCommandAnnotation, IgnoreAnnotation})

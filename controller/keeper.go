@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -52,8 +52,8 @@ type keeper struct {
 	outcome atomic.Pointer[error]
 	// checked is closed when the server has passed its check, and had a first pass. Nothing else touches it before.
 	checked chan struct{}
-	// lastMode is the mode that the last pass of the recipe found recorded. Only that job touches it.
-	lastMode rbac.Mode
+	// lastChoices are the generator's choices as the last pass of the recipe found them. Only that job touches them.
+	lastChoices choices.Values
 }
 
 func newKeeper(c Controller, config *rest.Config, r reporter) (*keeper, error) {

@@ -8,6 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -48,7 +49,7 @@ func (c Controller) Permissions(opts RunOptions) ([]workflow.Permission, error) 
 		return all, nil
 	}
 
-	recipe, recipeErr := recipePermissions(c.Recipe)
+	recipe, recipeErr := bootstrap.Permissions(c.Recipe)
 	others, othersErr := workflow.Permissions([]workflow.Task{tokens.Prune()})
 	for ref := range c.watched() {
 		if ref != publicConfigMaps {

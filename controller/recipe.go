@@ -7,11 +7,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
-
-var modes = []rbac.Mode{rbac.Wildcard, rbac.Confined, rbac.None, rbac.Unused}
 
 // ownRecipe returns c.Recipe with a ClusterInfo that may be changed, whichever way the caller gave its address.
 func (c Controller) ownRecipe() bootstrap.Config {
@@ -40,18 +36,4 @@ func (c Controller) recipeFor(config *rest.Config) (bootstrap.Config, error) {
 		opts.Default.CA = own.CA
 	}
 	return cfg, err
-}
-
-// recipePermissions covers every choice, since an admin may record any of them while the controller runs.
-func recipePermissions(cfg bootstrap.Config) (all []workflow.Permission, _ error) {
-	on := true
-	cfg.RestrictAgents = &on
-	for _, cfg.Generator = range modes {
-		needs, err := bootstrap.Permissions(cfg)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, needs...)
-	}
-	return all, nil
 }

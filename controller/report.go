@@ -29,6 +29,8 @@ const (
 	reasonMisconfigured = "BootstrapMisconfigured"
 	reasonApproved      = "InvitationApproved"
 	reasonDenied        = "InvitationDenied"
+	reasonTokenApproved = "TokenApproved"
+	reasonTokenDenied   = "TokenDenied"
 	reasonCommand       = "RegisterCommandUpdated"
 	reasonNoCommand     = "RegisterCommandRefused"
 )
@@ -136,11 +138,15 @@ func (r reporter) repaired(ctx context.Context, report workflow.Report) {
 
 func (r reporter) decided(ctx context.Context, d invite.Decision) {
 	message := fmt.Sprintf("CSR %q for cluster %q: %s", d.CSR, d.Cluster, d.Message)
+	ifApproved, ifDenied := reasonApproved, reasonDenied
+	if d.Plain {
+		ifApproved, ifDenied = reasonTokenApproved, reasonTokenDenied
+	}
 	if d.Approved {
 		decisions.WithLabelValues(r.id, approved).Inc()
-		r.inform(ctx, reasonApproved, message)
+		r.inform(ctx, ifApproved, message)
 	} else {
 		decisions.WithLabelValues(r.id, denied).Inc()
-		r.warn(ctx, reasonDenied, message)
+		r.warn(ctx, ifDenied, message)
 	}
 }

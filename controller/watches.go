@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -33,7 +34,7 @@ func (c Controller) watched() map[workflow.Ref]sets.Set[string] {
 	// Agents would take a watch for each of their namespaces, and are left to the resync.
 	c.Recipe.Agents = nil
 	// The recipe was validated before.
-	permissions, _ := recipePermissions(c.Recipe)
+	permissions, _ := bootstrap.Permissions(c.Recipe)
 	names := map[workflow.Ref]sets.Set[string]{}
 	for _, p := range permissions {
 		if ref := (workflow.Ref{Group: p.Group, Resource: p.Resource, Namespace: p.Namespace}); p.Verb == "get" && p.Name != "" {

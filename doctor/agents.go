@@ -3,8 +3,8 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"strings"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
@@ -30,6 +30,10 @@ func (c *checker) checkAgents(ctx context.Context, f *findings) error {
 	var sick []string
 	pulling := 0
 	for _, m := range members {
+		if m.rights.Removed && m.Cluster != nil {
+			f.add(Warn, "if it is gone for good, karmada-bootstrap agent remove "+shell.Join(m.Name)+" --delete-cluster; "+readmit(m), "member %s was removed, and its Cluster is still there", m.Name)
+			continue
+		}
 		if m.pulls() {
 			pulling++
 		}
@@ -69,11 +73,19 @@ func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
 		f.add(Warn, "choose another name; for a rebuilt member, "+rejoin(name), "the name %s is taken: `karmadactl register` with it would fail%s", name, harm)
 	}
 	switch {
+	case m.rights.Removed:
+		// With an invitation's token, the cluster is about to be admitted anew.
+		if m.Invitation == nil || m.Invitation.TokenID != c.Token.ID() {
+			f.add(Fail, readmit(m), "member %s was removed, so its certificate has no rights, and no plain token can register that name", name)
+		}
+		f.okIfNone("member %s was removed, and this invitation admits it anew", name)
 	case all.partial == nil && m.Cluster != nil:
 		f.okIfNone("member %s is Ready, and its agent has its rights", name)
 	case len(m.rights.Lacks) > 0:
 		f.add(Fail, c.addRights(ctx, m), "the agent of %s lacks rights: %s", name, some(m.rights.Lacks, "; "))
 	case all.partial != nil:
+	case m.rights.Name != "" && m.rights.User == "" && (m.Invitation == nil || m.Invitation.State != invite.Open):
+		f.add(Warn, c.addRights(ctx, m), "the roles of %s are bound to nobody, since its invitation was not used; a plain token needs them bound", name)
 	case m.rights.Name != "":
 		f.okIfNone("the name %s is free, and its agent has its rights", name)
 	case c.mode(ctx) == rbac.None:
@@ -87,6 +99,10 @@ func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
 // addRights is the command that repairs an agent's rights and namespaces, and changes nothing else.
 func (c *checker) addRights(ctx context.Context, m *fleetMember) string {
 	words := []string{"karmada-bootstrap", "agent", "add", m.Name}
+	// With no binding left, only its certificate shows that the agent has a user name of its own.
+	if m.rights.User == "" && m.Certificate != nil && m.Certificate.User != rbac.AgentUser(m.Name) {
+		words[3] = cmp.Or(m.Certificate.User, m.Name)
+	}
 	if namespace := m.rights.ClusterNamespace; namespace != "" && namespace != cmp.Or(c.chosen(ctx).ClusterNamespace, rbac.DefaultClusterNamespace) {
 		words = append(words, "--cluster-namespace", namespace)
 	}
@@ -94,6 +110,14 @@ func (c *checker) addRights(ctx context.Context, m *fleetMember) string {
 		words = append(words, "--update-cluster")
 	}
 	return shell.Join(words...)
+}
+
+// readmit is how a removed member comes back, without its old certificate.
+func readmit(m *fleetMember) string {
+	if m.Cluster != nil {
+		return "to admit it with a new certificate, " + rejoinOver(m.Name)
+	}
+	return "to admit it with a new certificate, karmada-bootstrap invite " + shell.Join(m.Name) + " --deploy --agent-image IMAGE"
 }
 
 func rejoin(name string) string {
@@ -105,6 +129,6 @@ func rejoinOver(name string) string { return rejoin(name) + ", and run its comma
 
 // clusterOf returns the cluster whose agent the user is.
 func clusterOf(user string) (string, bool) {
-	name, ok := strings.CutPrefix(user, karmada.AgentUserPrefix)
+	name, ok := agentuser.Cluster(user)
 	return name, ok && user != karmada.GeneratorUser
 }

@@ -102,7 +102,7 @@ func (c *checker) chosen(ctx context.Context) bootstrap.Choices {
 }
 
 func (c *checker) mode(ctx context.Context) rbac.Mode {
-	return cmp.Or(c.chosen(ctx).Generator, rbac.Wildcard)
+	return cmp.Or(c.chosen(ctx).Generator, rbac.Confined)
 }
 
 func (c *checker) noDiscovery(ctx context.Context) bool { return c.chosen(ctx).NoAnonymousRead }

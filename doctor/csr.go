@@ -16,6 +16,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
@@ -59,8 +60,8 @@ func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 		if err != nil {
 			return err
 		}
-		status := Fail
-		if refused || overtaken[isInvited(csr)] || agentcsr.Abandoned(csr) || asksKubeletSigner(csr) {
+		status, turnedAway := Fail, slices.Contains(csr.Spec.Groups, tokens.Group) && c.mode(ctx) == rbac.None
+		if refused || turnedAway || overtaken[isInvited(csr)] || agentcsr.Abandoned(csr) || asksKubeletSigner(csr) {
 			status = Warn
 		}
 		if !seen[fix] {
@@ -117,7 +118,12 @@ func (c *checker) diagnose(ctx context.Context, csr *certificatesv1.CertificateS
 		cause, fix = c.whyIdle(ctx, kubeManager, "csrsigning", ", and with --cluster-signing-cert-file and --cluster-signing-key-file")
 		return "is approved but never signed: " + cause, fix, nil
 	}
-	if !isInvited(csr) {
+	plain := slices.Contains(csr.Spec.Groups, tokens.Group)
+	if plain && c.mode(ctx) == rbac.None {
+		return "stays pending: it is a plain token's, and the mode none admits members by invitation only", inviteAgain, nil
+	}
+	plainIsOurs := plain && c.chosen(ctx).TokenApprover == rbac.ControllerApprover
+	if !isInvited(csr) && !plainIsOurs {
 		allowed, err := agentcsr.MayCreate(ctx, c.admin, csr.Spec.Username, csr.Spec.Groups, subresource)
 		if err != nil {
 			return "", "", err
@@ -131,8 +137,13 @@ func (c *checker) diagnose(ctx context.Context, csr *certificatesv1.CertificateS
 	if c.clusterAPIDown(ctx) {
 		return "stays pending: the Cluster API is unavailable, and the approver needs it", startAggregated, nil
 	}
+	const runApprover = "keep karmada-bootstrap approve --watch, or karmada-bootstrap controller, running"
+	if plainIsOurs {
+		return "stays pending: the token approver is controller, and no approver has decided it",
+			runApprover + "; or hand plain tokens back to Karmada with " + runInit + " --token-approver karmada, and register again", nil
+	}
 	if isInvited(csr) {
-		return "stays pending: it is an invitation's, and no approver has decided it", "keep karmada-bootstrap approve --watch, or karmada-bootstrap controller, running", nil
+		return "stays pending: it is an invitation's, and no approver has decided it", runApprover, nil
 	}
 	cause, fix = c.whyIdle(ctx, karmadaManager, "agentcsrapproving", "")
 	return "stays pending: no approver has decided it: " + cause + "; or the CSR came before its permissions did", fix + "; then " + again, nil

@@ -26,13 +26,20 @@ func TestAHealthyControlPlane(t *testing.T) {
 	var traffic tu.Traffic
 	opts := p.asAdmin()
 	opts.Admin, opts.Token = traffic.Config(opts.Admin), p.token
-	p.doctor(opts).clean().has("generator", doctor.Warn, "wildcard", "--generator confined").has("agents", doctor.OK, "(of 1)")
+	p.doctor(opts).clean().has("generator", doctor.OK, "confined").has("agents", doctor.OK, "(of 1)")
 	p.doctor(p.asMember()).clean().has("endpoint", doctor.Warn, "loopback")
 
-	for _, mode := range []rbac.Mode{rbac.Confined, rbac.None} {
-		p.ensure(bootstrap.Config{Generator: mode, RestrictAgents: &yes})
-		p.doctor(opts).clean().has("generator", doctor.OK, string(mode))
-	}
+	p.ensure(bootstrap.Config{TokenApprover: rbac.ControllerApprover})
+	p.doctor(opts).clean()
+	p.doctor(p.asMember()).has("token", doctor.Unknown, "Karmada will not approve it", "doctor --probe")
+	tu.Omits(t, p.trial(), "Karmada will not approve it")
+
+	p.ensure(bootstrap.Config{Generator: rbac.Wildcard, TokenApprover: rbac.KarmadaApprover})
+	p.doctor(opts).clean().has("generator", doctor.Warn, "wildcard", "--reset generator")
+	p.ensure(bootstrap.Config{Generator: rbac.None})
+	p.doctor(opts).has("token", doctor.Fail, "is a plain token", "invite NAME")
+	opts.Token = tokens.Token{}
+	p.doctor(opts).clean().has("generator", doctor.OK, "none")
 	tu.Equal(t, traffic.Take().Writes(), 0)
 }
 

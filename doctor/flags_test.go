@@ -54,6 +54,7 @@ func TestFaultsInTheControlPlanesFlags(t *testing.T) {
 		// An aggregated API whose Service does not exist is unavailable, and nothing is dialled.
 		service := tu.Unstructured(t, `{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1alpha1.cluster.karmada.io}, spec: {group: cluster.karmada.io,
 version: v1alpha1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: default, name: absent}}}`)
+		p.InstallCRD(t, tu.Works, "Work", "Namespaced")
 		p.Create(t, service)
 		p.awaitClusterAPI("unable to handle")
 		pending := p.post(p.withToken(p.token), tu.NewCSR(t, "system:karmada:agent:a"))

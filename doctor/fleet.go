@@ -99,7 +99,7 @@ func (m *fleetMember) add(csr *certificatesv1.CertificateSigningRequest) {
 	m.issued, m.stuck = csr, nil
 	// Nothing records a certificate while our approver is not running.
 	if m.Certificate == nil || certs[0].NotBefore.After(m.Certificate.NotBefore) {
-		m.Certificate = &invite.Certificate{NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
+		m.Certificate = &invite.Certificate{User: certs[0].Subject.CommonName, NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
 	}
 }
 

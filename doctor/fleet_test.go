@@ -62,6 +62,35 @@ func (p plane) sick(name string, phrases ...string) {
 	p.doctor(p.naming(name)).has("cluster-name", doctor.Fail, phrases...).omits("is taken")
 }
 
+func TestARemovedMemberIsShownAsRemoved(t *testing.T) {
+	p := newPlane(t)
+	p.addMember("a")
+	p.run(invite.Remove(invite.RemoveOptions{}, "a"))
+	p.reports("a", metav1.ConditionUnknown, time.Hour)
+	p.doctor(p.asAdmin()).has("agents", doctor.Warn, "member a was removed", "--delete-cluster").omits("agent add")
+	p.doctor(p.naming("a")).has("cluster-name", doctor.Fail, "member a was removed", "invite a --rejoin").omits("agent add")
+
+	p.run(invite.Remove(invite.RemoveOptions{DeleteCluster: true}, "a"))
+	p.doctor(p.asAdmin()).has("agents", doctor.OK).has("generator", doctor.OK)
+	p.doctor(p.naming("a")).has("cluster-name", doctor.Fail, "member a was removed", "invite a --deploy").omits("agent add")
+
+	// As when YAML that still has the agent is applied.
+	p.run(workflow.Objects("yaml", tu.Must(rbac.AgentObjects(rbac.AgentOptions{}, "a"))(t)...))
+	p.doctor(p.asAdmin()).has("agents", doctor.Fail, "member a was removed, and has rights again", "agent remove a")
+}
+
+func TestTheFixForLostRightsNamesTheAgentsOwnUser(t *testing.T) {
+	const user = "system:karmada:agent:a:abc123"
+	p := newPlane(t)
+	p.addRights(user)
+	p.addMember("a")
+	p.doctor(p.naming("a")).has("cluster-name", doctor.OK)
+	p.recordCertificate("a", time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0))
+	tu.Must(p.Client.CoreV1().ConfigMaps("karmada-es-a").Patch(t.Context(), "karmada-bootstrap-certificate", types.MergePatchType, []byte(`{"data": {"user": "`+user+`"}}`), metav1.PatchOptions{}))(t)
+	p.run(rbac.RemoveAgents(rbac.AgentOptions{}, "a"))
+	p.doctor(p.naming("a")).has("cluster-name", doctor.Fail, "lacks rights", "agent add "+user)
+}
+
 func TestMembersThatAreDown(t *testing.T) {
 	p := newPlane(t)
 	p.addMember("healthy")
@@ -190,6 +219,8 @@ func TestClusterNames(t *testing.T) {
 
 	p.addMember("a")
 	opts.Token = p.token
+	p.doctor(opts).has("cluster-name", doctor.Warn, "is taken").omits("strip")
+	p.ensure(bootstrap.Config{Generator: rbac.Wildcard})
 	p.doctor(opts).has("cluster-name", doctor.Warn, "is taken", "strip the live agent's rights")
 	opts.Token = p.invite(invite.Options{Cluster: "a", Rejoin: true}).Token
 	p.doctor(opts).clean()

@@ -27,7 +27,7 @@ func (c *checker) checkGenerator(ctx context.Context, f *findings) error {
 		return nil
 	}
 	if recorded.Mode == rbac.Wildcard {
-		f.add(Warn, runInit+" --generator confined (or none)", "the generator's mode is wildcard, so any bootstrap token can gain every right")
+		f.add(Warn, runInit+" --reset generator", "the generator's mode is wildcard, so any plain token can gain every right")
 	}
 	problems, err := rbac.AuditGenerator(ctx, c.admin, recorded)
 	if err != nil {

@@ -28,6 +28,9 @@ const (
 // and a certificate that only ends soon a warning.
 func (c *checker) examine(ctx context.Context, all fleet, m *fleetMember, status Status) findings {
 	var f findings
+	if m.rights.Removed {
+		return f
+	}
 	if m.Cluster == nil && m.Certificate != nil && len(m.rights.Lacks) == 0 {
 		if age := c.clock.since(m.Certificate.NotBefore) - backdating; age > deployGrace && (m.issued == nil || c.clock.since(m.issued.CreationTimestamp.Time) > deployGrace) {
 			f.add(status, examineMember, "member %s got its certificate %s and has no Cluster: its agent was never deployed, does not start, or cannot reach the control plane", m.Name, ago(age))

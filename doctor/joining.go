@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -77,18 +76,26 @@ func (c *checker) checkMembersToken(ctx context.Context, f *findings) error {
 		return nil
 	}
 
-	needs, fix := []string{""}, inviteAgain
-	if slices.Contains(groups, tokens.Group) {
-		needs, fix = append(needs, karmada.ApprovalSubresource), runInit
+	plain, fix := slices.Contains(groups, tokens.Group), inviteAgain
+	if plain {
+		fix = runInit
 	}
-	for _, subresource := range needs {
-		allowed, err := request.SelfAllowed(ctx, client, agentcsr.Creating(subresource))
+	mayPost, err := request.SelfAllowed(ctx, client, agentcsr.Creating(""))
+	if err != nil {
+		return err
+	}
+	if !mayPost {
+		f.add(Fail, "on the control plane, "+fix, "User %s may not create certificatesigningrequests (API group %s)", who.Status.UserInfo.Username, certificatesv1.GroupName)
+		return nil
+	}
+	if plain {
+		byKarmada, err := request.SelfAllowed(ctx, client, agentcsr.Creating(karmada.ApprovalSubresource))
 		if err != nil {
 			return err
 		}
-		if !allowed {
-			f.add(Fail, "on the control plane, "+fix, "User %s may not create %s (API group %s)",
-				who.Status.UserInfo.Username, strings.TrimSuffix("certificatesigningrequests/"+subresource, "/"), certificatesv1.GroupName)
+		if !byKarmada {
+			f.add(Unknown, "on the control plane, karmada-bootstrap doctor --probe", "the server accepts token %s, but it may not create certificatesigningrequests/%s, so Karmada will not "+
+				"approve it. A member cannot see whether the controller approves in its place, the mode is none, or that RBAC is missing", c.Token.ID(), karmada.ApprovalSubresource)
 		}
 	}
 	f.okIfNone("the server accepts token %s, which may ask for a certificate", c.Token.ID())

@@ -56,13 +56,15 @@ func TestWithKarmadasOwnPrograms(t *testing.T) {
 	}
 	silent := func() { p.awaitHeartbeat("a", func(age time.Duration) bool { return age > 65*time.Second }) }
 
-	onMember(joinBy(p.invite(invite.Options{Cluster: "a"}), 3*time.Minute))
+	// The invitation only prepares the control plane. A plain token gives the user name that a later one gets too.
+	p.invite(invite.Options{Cluster: "a"})
+	onMember(joinBy(p.command(), 3*time.Minute))
 	healthy()
 	show(p.probing(ample)).clean().has("probe", doctor.OK, "a new token").has("probe", doctor.OK, "a new invitation")
 
 	p.Delete(t, tu.Named("RoleBinding", "karmada-es-a", "system:karmada:a:agent-work"))
 	p.settle()
-	examine().has("rights", doctor.Fail, "agent add a")
+	examine().has("rights", doctor.Fail, "agent add system:karmada:agent:a")
 	p.sick("a", "lacks rights", "agent add a")
 	p.addRights("a")
 
@@ -71,7 +73,7 @@ func TestWithKarmadasOwnPrograms(t *testing.T) {
 	tu.Must(deployments.Patch(ctx, "karmada-agent", types.MergePatchType, []byte(`{"spec": `+moved+"}"), metav1.PatchOptions{}))(t)
 	silent()
 	show(p.asAdmin()).has("agents", doctor.Warn, "member a is down", "another region", "agent add a --update-cluster")
-	examine().has("identity", doctor.Fail, `"north" to "south"`, "agent add a --update-cluster").has("heartbeat", doctor.Fail)
+	examine().has("identity", doctor.Fail, `"north" to "south"`, "agent add system:karmada:agent:a --update-cluster").has("heartbeat", doctor.Fail)
 	p.run(rbac.Agents(rbac.AgentOptions{UpdateCluster: true}, "a"))
 	p.settle()
 	healthy()

@@ -70,27 +70,50 @@ func (c *checker) onMember(verb string) string {
 	return "karmada-bootstrap member " + verb + " -n " + c.Namespace
 }
 
+// repair is the fix for an agent: ours, unless the agent is another installer's.
+func repair(agent member.Agent, ours string) string {
+	if agent.Foreign == nil {
+		return ours
+	}
+	return "change the agent with the tool that installed it; or remove it with that tool, which leaves its workloads, and on the control plane, " +
+		rejoin(cmp.Or(agent.Options.ClusterName, "NAME"))
+}
+
+// deploymentOf is kubectl's name for the agent's Deployment.
+func deploymentOf(agent member.Agent) string {
+	if agent.Deployment == nil {
+		return "deployment/" + karmada.AgentName
+	}
+	return "deployment/" + agent.Deployment.Name
+}
+
 func (c *checker) checkSecret(ctx context.Context, f *findings) error {
 	deployed, err := c.agent.deployed(ctx)
 	name := cmp.Or(deployed.Options.ClusterName, "NAME")
 	switch {
 	case errors.Is(err, join.ErrNotMember):
-		f.failAlone("use the member cluster's kubeconfig, or leave out --member", "this kubeconfig is a Karmada control plane's, not a member cluster's")
+		f.failAlone("use the member cluster's kubeconfig, or leave out --member", "%v", err)
 	case errors.Is(err, member.ErrOtherNamespace):
 		f.failAlone("name that namespace with -n", "%v", err)
 	case err != nil:
 		// Every other check would be unknown, and that must not pass for health.
 		f.failAlone("check --kubeconfig and --context, and that the member's API server is running", "the agent cannot be read: %v", err)
 	case deployed.Deployment == nil && deployed.CredentialsErr != nil:
-		f.failAlone("on the control plane, karmada-bootstrap invite NAME --deploy --agent-image IMAGE; an agent from Karmada's chart has other names, and is not examined",
-			"the namespace %s has no Deployment %s, and %v", deployed.Options.Namespace, karmada.AgentName, deployed.CredentialsErr)
+		fix := "on the control plane, karmada-bootstrap invite NAME --deploy --agent-image IMAGE"
+		if errors.Is(deployed.CredentialsErr, join.ErrForeignSecret) {
+			fix += " -n NAMESPACE, with another namespace than this"
+		}
+		f.failAlone(fix, "the namespace %s has no Deployment %s or other agent, and %v", deployed.Options.Namespace, karmada.AgentName, deployed.CredentialsErr)
+	case deployed.CredentialsErr != nil && deployed.Foreign != nil && deployed.SecretName != "":
+		// Karmada's chart is often given an admin's kubeconfig, which works.
+		f.add(Warn, repair(deployed, ""), "Secret %s/%s holds no kubeconfig with an agent's own certificate, so only the pods are examined", deployed.Options.Namespace, deployed.SecretName)
 	case deployed.CredentialsErr != nil:
-		f.add(Fail, "on the control plane, "+rejoinOver(name), "%v", deployed.CredentialsErr)
+		f.add(Fail, repair(deployed, "on the control plane, "+rejoinOver(name)), "%v", deployed.CredentialsErr)
 	case deployed.Credentials.ClusterName != name:
-		f.add(Fail, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOver(name),
+		f.add(Fail, repair(deployed, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOver(name)),
 			"the agent runs as %s, and its Secret holds the certificate of %s", name, deployed.Credentials.ClusterName)
 	default:
-		f.add(OK, "", "Secret %s/%s holds a kubeconfig for the agent of %s", deployed.Options.Namespace, karmada.AgentSecret, name)
+		f.add(OK, "", "Secret %s/%s holds a kubeconfig for the agent of %s", deployed.Options.Namespace, deployed.SecretName, name)
 	}
 	return nil
 }
@@ -107,7 +130,8 @@ func (c *checker) checkPods(ctx context.Context, f *findings) error {
 	}
 	kubectl := shell.Join("kubectl", "-n", deployed.Options.Namespace)
 	for _, problem := range problems {
-		f.add(Fail, "cure any other failure first; then "+kubectl+" logs deployment/"+karmada.AgentName+" and "+kubectl+" describe pods say more, and "+c.onMember("deploy")+" repairs the Deployment", "%s", problem)
+		f.add(Fail, "cure any other failure first; then "+kubectl+" logs "+deploymentOf(deployed)+" and "+kubectl+" describe pods say more; "+
+			repair(deployed, c.onMember("deploy")+" repairs the Deployment"), "%s", problem)
 	}
 	f.okIfNone("the agent's pods are ready")
 	return nil

@@ -36,19 +36,29 @@ func (c *checker) verify(ctx context.Context) (verified, error) {
 	if err == nil {
 		deployed.Credentials, err = deployed.Credentials.Verify(ctx)
 	}
+	if err == nil && deployed.Credentials.Removed {
+		// The advice that comes with a 403 would be to grant the right.
+		err = errRemoved
+	}
 	return verified{deployed, client}, err
 }
 
+const errRemoved = skipped("the agent was removed")
+
 // addRights is the command that repairs this agent's rights and namespaces.
-// It names the cluster namespace, since the one that is recorded cannot be read from here.
+// It names the user, so that it fails where the rights are another's, and the cluster namespace,
+// since the one that is recorded cannot be read from here.
 func (v verified) addRights(flags ...string) string {
-	words := append([]string{"karmada-bootstrap", "agent", "add", v.Credentials.ClusterName}, flags...)
+	words := append([]string{"karmada-bootstrap", "agent", "add", v.Credentials.User}, flags...)
 	return "on the control plane, " + shell.Join(append(words, "--cluster-namespace", cmp.Or(v.Options.ClusterNamespace, karmada.ClusterNamespace))...)
 }
 
 func (c *checker) checkAgentRights(ctx context.Context, f *findings) error {
 	v, err := c.agent.verified(ctx)
 	switch {
+	case errors.Is(err, errRemoved):
+		f.add(Fail, "if this cluster is to be a member again, "+repair(v.Agent, "on the control plane, "+rejoinOver(v.Credentials.ClusterName)),
+			"the agent %s was removed, or another cluster has rejoined in its place", v.Credentials.User)
 	case err != nil:
 		return err
 	case v.Credentials.Unreviewed != "":
@@ -73,7 +83,7 @@ func (c *checker) checkRenewal(ctx context.Context, f *findings) error {
 		if renews, known := member.ImageRenews(deployed.Options.Image); known && !renews {
 			fix += " --agent-image IMAGE, with an agent of " + renewingVersions + " or later"
 		}
-		f.add(Warn, fix+"; until then, "+c.onMember("renew"), "the agent will not renew its certificate: %s", why)
+		f.add(Warn, repair(deployed, fix+"; until then, "+c.onMember("renew")), "the agent will not renew its certificate: %s", why)
 	}
 	v, err := c.agent.verified(ctx)
 	switch {
@@ -98,7 +108,10 @@ func (c *checker) checkIdentity(ctx context.Context, f *findings) error {
 	name := v.Credentials.ClusterName
 	switch err := v.CheckCluster(workflow.WithRetryFor(ctx, 0), v.client); {
 	case errors.Is(err, member.ErrRebuilt):
-		f.add(Fail, "on the control plane, "+rejoinOver(name), "%v", err)
+		f.add(Fail, repair(v.Agent, "on the control plane, "+rejoinOver(name)), "%v", err)
+	case errors.Is(err, member.ErrWouldUpload):
+		f.add(Fail, repair(v.Agent, c.onMember("deploy"))+"; if the agent has started since, delete on the control plane the Secrets that it stored in "+
+			cmp.Or(v.Options.ClusterNamespace, karmada.ClusterNamespace)+", and on the member their tokens", "%v", err)
 	case errors.Is(err, member.ErrClusterChanged):
 		f.add(Fail, v.addRights("--update-cluster"), "%v", err)
 	case errors.Is(err, member.ErrNotPrepared):
@@ -129,7 +142,7 @@ func (c *checker) checkHeartbeat(ctx context.Context, f *findings) error {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	fix := "cure any other failure first; then " + shell.Join("kubectl", "-n", v.Options.Namespace) + " logs deployment/" + karmada.AgentName +
+	fix := "cure any other failure first; then " + shell.Join("kubectl", "-n", v.Options.Namespace) + " logs " + deploymentOf(v.Agent) +
 		" says why, since a pod's DNS, proxy and network policies are not this machine's"
 	if apierrors.IsNotFound(err) || lease.Spec.RenewTime == nil {
 		f.add(Fail, fix, "the control plane has had no heartbeat from %s", name)
@@ -145,7 +158,7 @@ func (c *checker) checkHeartbeat(ctx context.Context, f *findings) error {
 	case err != nil:
 		return err
 	case cluster == nil:
-		f.add(Fail, shell.Join("kubectl", "-n", v.Options.Namespace)+" rollout restart deployment/"+karmada.AgentName, "the Cluster %s is gone, and the agent makes it only when it starts", name)
+		f.add(Fail, shell.Join("kubectl", "-n", v.Options.Namespace)+" rollout restart "+deploymentOf(v.Agent), "the Cluster %s is gone, and the agent makes it only when it starts", name)
 	case cluster.Ready().Status != metav1.ConditionTrue:
 		f.add(Fail, "check this cluster's own API server, and the agent's log", "the Cluster %s is not Ready: %s", name, cmp.Or(cluster.Ready().Message, "the agent has not reported yet"))
 	}

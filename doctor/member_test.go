@@ -41,7 +41,8 @@ func (p plane) deployMember() cluster {
 	c.join(false)
 	agent := tu.Must(member.Read(p.t.Context(), c, ""))(p.t)
 	p.addMember("a")
-	p.patchCluster("a", fmt.Sprintf(`{"spec": {"id": %q, "apiEndpoint": %q}}`, agent.ID, agent.Options.APIEndpoint))
+	p.patchCluster("a", fmt.Sprintf(`{"spec": {"id": %q, "apiEndpoint": %q,
+		"secretRef": {"namespace": "karmada-cluster", "name": "a"}, "impersonatorSecretRef": {"namespace": "karmada-cluster", "name": "a-impersonator"}}}`, agent.ID, agent.Options.APIEndpoint))
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "agent", Labels: agent.Deployment.Spec.Template.Labels}}
 	tu.Must(c.CoreV1().Pods("karmada-system").Create(p.t.Context(), pod, metav1.CreateOptions{}))(p.t)
 	c.podIs(`"conditions": [{"type": "Ready", "status": "True"}]`)
@@ -112,6 +113,23 @@ func TestADeployedAgentsCredentials(t *testing.T) {
 	p.doctor(opts).has("endpoint", doctor.Fail, "the proxy").has("pods", doctor.Fail, "ImagePullBackOff").omits("\x1b")
 }
 
+func TestARemovedAgentIsToldSoAndALostOneGetsItsOwnUserBack(t *testing.T) {
+	const user = "system:karmada:agent:a:abc123"
+	p := newPlane(t)
+	c := p.deployMember()
+	p.run(invite.Remove(invite.RemoveOptions{}, "a"))
+	p.settle()
+	c.doctor().has("rights", doctor.Fail, "was removed", "invite a --rejoin").omits("agent add").omits("grant the caller")
+
+	// As after etcd is restored to before the agent joined.
+	p.Delete(t, tu.Named("ClusterRole", "", "karmada-bootstrap:removed-agents"))
+	p.settle()
+	c.store(tu.Kubeconfig(t, p.as(user, rbac.AgentGroup)))
+	c.doctor().has("rights", doctor.Fail, "agent add "+user)
+	p.addRights(user)
+	c.doctor().has("rights", doctor.OK).has("identity", doctor.OK)
+}
+
 func TestADeployedAgentsStanding(t *testing.T) {
 	p := newPlane(t)
 	c := p.deployMember()
@@ -119,7 +137,7 @@ func TestADeployedAgentsStanding(t *testing.T) {
 	p.Delete(t, tu.Named("RoleBinding", "karmada-es-a", "system:karmada:a:agent-work"), tu.Named("ClusterRoleBinding", "", "system:karmada:agent-autoapprove-certificate-rotation"))
 	p.removeNamespace("karmada-system")
 	p.settle()
-	c.doctor().has("rights", doctor.Fail, "works", "agent add a").has("renewal", doctor.Warn, "selfclusteragent", "init").has("identity", doctor.Fail, "create namespace karmada-system")
+	c.doctor().has("rights", doctor.Fail, "works", "agent add system:karmada:agent:a:").has("renewal", doctor.Warn, "selfclusteragent", "init").has("identity", doctor.Fail, "create namespace karmada-system")
 	p.Create(t, tu.Named("Namespace", "", "karmada-system"))
 	p.ensure(bootstrap.Config{})
 	p.addRights("a")
@@ -133,7 +151,7 @@ func TestADeployedAgentsStanding(t *testing.T) {
 	p.patchCluster("a", `{"spec": {"region": "north"}}`)
 	c.run(member.Deploy(member.DeployOptions{Agent: member.Options{Image: agentImage, Region: "north"}}))
 	p.patchCluster("a", `{"spec": {"region": "south"}}`)
-	c.doctor().has("identity", doctor.Fail, `region from "south" to "north"`, "agent add a --update-cluster --cluster-namespace karmada-cluster")
+	c.doctor().has("identity", doctor.Fail, `region from "south" to "north"`, "agent add system:karmada:agent:a:", " --update-cluster --cluster-namespace karmada-cluster")
 	p.run(rbac.Agents(rbac.AgentOptions{UpdateCluster: true}, "a"))
 	p.settle()
 	c.doctor().clean()
@@ -159,7 +177,7 @@ func TestTheWrongKubeconfig(t *testing.T) {
 		tu.Equal(t, len(p.doctor(opts).has(check, doctor.Fail, phrases...).Findings), 1)
 	}
 	only(doctor.Options{Admin: c.Config()}, "server", "a member cluster's", "doctor --member -n karmada-system")
-	only(doctor.Options{Member: p.admin}, "secret", "a Karmada control plane's", "leave out --member")
+	only(doctor.Options{Member: p.admin}, "secret", "a Karmada control plane: it has the API group cluster.karmada.io", "leave out --member")
 	only(doctor.Options{Member: c.Config(), Namespace: "default"}, "secret", "karmada-system", "-n")
 	bare := inMemory(t, bootstraptest.NotKarmada)
 	only(doctor.Options{Member: bare.admin}, "secret", "no Deployment karmada-agent", "invite NAME --deploy")
@@ -184,4 +202,47 @@ func TestTheWrongKubeconfig(t *testing.T) {
 	found := p.doctor(doctor.Options{Admin: config, Timeout: ample}).has("server", doctor.Warn, "the agent of a", "doctor --member").has("credentials", doctor.OK)
 	tu.Equal(t, found.Healthy(), true)
 	p.doctor(doctor.Options{Admin: config, Timeout: ample, Probe: true}).has("probe", doctor.Fail, "an admin's kubeconfig")
+}
+
+func TestAnAgentOfKarmadasChartIsExaminedThroughItsOwnSecret(t *testing.T) {
+	p := newPlane(t)
+	c := p.deployMember()
+	ours := tu.Must(member.Read(t.Context(), c, ""))(t)
+	deployments, secrets := c.AppsV1().Deployments("karmada-system"), c.CoreV1().Secrets("karmada-system")
+	tu.Check(t, deployments.Delete(t.Context(), "karmada-agent", metav1.DeleteOptions{}))
+	tu.Check(t, secrets.Delete(t.Context(), join.SecretName, metav1.DeleteOptions{}))
+	store := func(name string, kubeconfig []byte) {
+		meta := metav1.ObjectMeta{Namespace: "karmada-system", Name: name}
+		c.run(workflow.Objects("secret", &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"kubeconfig": kubeconfig}}))
+	}
+	store(join.SecretName, tu.Kubeconfig(t, p.admin))
+	c.doctor().has("secret", doctor.Fail, "not the agent's own", "-n NAMESPACE").omits("--overwrite")
+
+	for _, release := range []string{"karmada-agent", "edge"} {
+		theirs := ours.Deployment.DeepCopy()
+		theirs.ObjectMeta = metav1.ObjectMeta{Name: release, Annotations: map[string]string{"meta.helm.sh/release-name": release}}
+		pod := &theirs.Spec.Template.Spec
+		pod.Volumes[0].Secret.SecretName = release + "-kubeconfig"
+		pod.Containers[0].Command = []string{"/bin/karmada-agent", "--karmada-kubeconfig=/etc/kubeconfig/kubeconfig", "--cluster-name=a", "--cluster-api-endpoint=" + ours.Options.APIEndpoint}
+		tu.Must(deployments.Create(t.Context(), theirs, metav1.CreateOptions{}))(t)
+
+		store(release+"-kubeconfig", tu.Must(ours.Credentials.Kubeconfig())(t))
+		found := c.doctor().has("secret", doctor.OK, release+"-kubeconfig").has("pods", doctor.OK).has("heartbeat", doctor.OK).
+			has("renewal", doctor.Warn, "the tool that installed it", "invite a --rejoin").omits("member deploy")
+		tu.Equal(t, found.Count(doctor.Fail), 0)
+
+		store(release+"-kubeconfig", tu.Kubeconfig(t, p.admin))
+		found = c.doctor().has("secret", doctor.Warn, "only the pods are examined").has("pods", doctor.OK)
+		tu.Equal(t, found.Count(doctor.Fail), 0)
+		tu.Check(t, deployments.Delete(t.Context(), release, metav1.DeleteOptions{}))
+	}
+}
+
+func TestAnAgentThatWouldUploadCredentialsIsNotWell(t *testing.T) {
+	p := newPlane(t)
+	c := p.deployMember()
+	p.patchCluster("a", `{"spec": {"secretRef": null, "impersonatorSecretRef": null}}`)
+	c.doctor().has("identity", doctor.Fail, "--report-secrets=None", "member deploy").omits("--update-cluster")
+	c.run(member.Deploy(member.DeployOptions{}))
+	c.doctor().clean()
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -16,12 +17,7 @@ import (
 // checkObjects fails on whatever a plain run of the recipe would change.
 func (c *checker) checkObjects(ctx context.Context, f *findings) error {
 	report, err := bootstrap.Drift(ctx, c.admin)
-	entries := report.Entries
-	if slices.ContainsFunc(entries, func(e workflow.Entry) bool { return replacesPolicy(e) && e.Kind != "ClusterRole" }) && c.confinementHolds(ctx) {
-		entries = slices.DeleteFunc(entries, replacesPolicy)
-		f.add(Warn, runInit, "the policy that confines the generator is that of an earlier release: it holds, but refuses a `karmadactl register` that has newer rules")
-	}
-	for _, entry := range entries {
+	for _, entry := range report.Entries {
 		switch diff := strings.Join(entry.Diff, "; "); {
 		case entry.Action == workflow.Created:
 			f.add(Fail, runInit, "%s is missing", entry.Ref)
@@ -33,25 +29,13 @@ func (c *checker) checkObjects(ctx context.Context, f *findings) error {
 			f.add(Warn, "remove that annotation, and run "+runInit, "%s has drifted, and %s; init would make: %s", entry.Ref, entry.Note, diff)
 		}
 	}
-	if err != nil {
+	if errors.Is(err, rbac.ErrModeUnknown) {
+		f.add(Fail, runInit+" --generator MODE", "%v", err)
+	} else if err != nil {
 		return err
 	}
 	f.okIfNone("the bootstrap objects are as they were chosen")
 	return nil
-}
-
-// replacesPolicy is true of the changes that put another confining policy in force.
-func replacesPolicy(e workflow.Entry) bool {
-	return e.Task == rbac.GeneratorTask && e.Action == workflow.Updated && (e.Kind == "ValidatingAdmissionPolicy" || e.Kind == "ClusterRole")
-}
-
-func (c *checker) confinementHolds(ctx context.Context) bool {
-	recorded, err := rbac.RecordedGenerator(ctx, c.admin)
-	if err != nil || recorded.Mode != rbac.Confined {
-		return false
-	}
-	problems, err := rbac.AuditGenerator(ctx, c.admin, recorded)
-	return err == nil && len(problems) == 0
 }
 
 func (c *checker) checkPermissions(ctx context.Context, f *findings) error {

@@ -30,6 +30,8 @@ func TestEachObjectMissingOrDrifted(t *testing.T) {
 	p := newPlane(t)
 	p.StartApprover(t)
 	objs := slices.DeleteFunc(tu.BootstrapObjects(t, tu.AsChart, "", nil), func(obj *unstructured.Unstructured) bool { return obj.GetKind() == "ConfigMap" })
+	// Without this, kube-controller-manager would repair the generator's role.
+	p.Patch(t, tu.Named("ClusterRole", "", "system:karmada:agent-rbac-generator"), "aggregationRule: null")
 	for _, obj := range objs {
 		p.Patch(t, obj, map[bool]string{true: "rules: []", false: "subjects: []"}[strings.HasSuffix(obj.GetKind(), "Role")])
 	}
@@ -46,7 +48,7 @@ func TestEachObjectMissingOrDrifted(t *testing.T) {
 	member := p.asMember()
 	p.doctor(member).has("anonymous", doctor.Fail, "never prepared", "--no-anonymous-read")
 	member.CA = p.info.CA
-	p.doctor(member).has("token", doctor.Fail, "may not create certificatesigningrequests/clusteragent")
+	p.doctor(member).has("token", doctor.Fail, "may not create certificatesigningrequests (API")
 
 	p.Delete(t, clusterInfo)
 	p.doctor(p.asAdmin()).has("cluster-info", doctor.Fail, "is missing")
@@ -60,7 +62,6 @@ func TestEachObjectMissingOrDrifted(t *testing.T) {
 
 func TestHalfStates(t *testing.T) {
 	p := newPlane(t)
-	policies := p.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies()
 	repaired := func(phrases ...string) {
 		t.Helper()
 		p.doctor(p.asAdmin()).has("objects", doctor.Fail, append(phrases, "karmada-bootstrap init")...)
@@ -69,8 +70,7 @@ func TestHalfStates(t *testing.T) {
 		p.doctor(p.asAdmin()).clean()
 	}
 
-	p.ensure(bootstrap.Config{RestrictAgents: &yes})
-	restriction := tu.Named("ValidatingAdmissionPolicy", "", tu.Must(policies.List(t.Context(), metav1.ListOptions{}))(t).Items[0].Name)
+	restriction := tu.Named("ValidatingAdmissionPolicy", "", "karmada-bootstrap-restrict-agents")
 	p.Patch(t, restriction, "spec: {failurePolicy: Ignore}")
 	repaired(restriction.GetName() + " has drifted")
 	p.Delete(t, restriction)
@@ -79,9 +79,11 @@ func TestHalfStates(t *testing.T) {
 	// A run that was to leave confined has died after recording its choice.
 	for _, mode := range []string{"wildcard", "none"} {
 		p.ensure(bootstrap.Config{Generator: rbac.Confined})
-		p.Patch(t, record, "data: {mode: "+mode+"}")
-		repaired("ValidatingAdmissionPolicy", "is left over")
+		p.Patch(t, record, "data: {generator: "+mode+"}")
+		repaired("ClusterRole system:karmada:agent-rbac-generator has drifted")
 	}
+	p.Patch(t, record, `data: {restrictAgents: "false"}`)
+	repaired("ValidatingAdmissionPolicy", "is left over")
 
 	// Karmada's chart puts its own back.
 	p.publish(tu.NewBalancer(t, p.Server).URL, p.info.CA)
@@ -114,11 +116,11 @@ roleRef: {kind: ClusterRole, name: "system:karmada:a:agent"}, subjects: [{kind: 
 	p.doctor(p.asAdmin()).has("generator", doctor.Fail, "more than mode none")
 	p.Patch(t, tu.Named("ClusterRole", "", "system:karmada:a:agent"), `rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`)
 	p.doctor(p.asAdmin()).has("agents", doctor.Fail, "too wide", "system:karmada:a:agent")
-	p.Patch(t, record, "data: {mode: confined}")
+	p.Patch(t, record, "data: {generator: confined, clusterNamespace: members}")
 	p.doctor(p.asAdmin()).has("generator", doctor.Fail, "is not in force")
-	p.Patch(t, record, "data: {mode: open}")
+	p.Patch(t, record, "data: {generator: open}")
 	p.doctor(p.asAdmin()).has("generator", doctor.Fail, "--generator MODE")
-	p.Patch(t, record, "data: {mode: none, clusterNamespace: kube-system}")
+	p.Patch(t, record, "data: {generator: none, clusterNamespace: kube-system}")
 	p.doctor(p.asAdmin()).has("generator", doctor.Fail, "kube-system", "--cluster-namespace karmada-cluster")
 }
 

@@ -21,12 +21,14 @@ func (c *checker) addExcess(ctx context.Context, f *findings, members []*fleetMe
 	}
 	var names, excess []string
 	for _, m := range members {
-		if len(m.rights.Excess) > 0 {
+		if len(m.rights.Excess) > 0 && m.rights.Removed {
+			f.add(Fail, "karmada-bootstrap agent remove "+shell.Join(m.Name)+", and take it out of any YAML that is being applied", "member %s was removed, and has rights again: %s", m.Name, some(m.rights.Excess, "; "))
+		} else if len(m.rights.Excess) > 0 {
 			names, excess = append(names, shell.Join(m.Name)), append(excess, m.rights.Excess...)
 		}
 	}
 	if len(names) > 0 {
-		f.add(status, "karmada-bootstrap agent remove NAME, and then agent add NAME if it is a real one, for "+some(names, ", ")+"; or, if a newer Karmada needs these rules, "+runInit+" --agent-rules FILE", "an agent's rights are too wide: %s", some(excess, "; "))
+		f.add(status, "karmada-bootstrap agent remove NAME, and then agent add NAME --restore if it is a real one, for "+some(names, ", ")+"; or, if a newer Karmada needs these rules, "+runInit+" --agent-rules FILE", "an agent's rights are too wide: %s", some(excess, "; "))
 	}
 }
 
@@ -39,7 +41,7 @@ func (f *findings) addUnsafeNamespaces(members []*fleetMember) {
 		}
 	}
 	if len(unsafe) > 0 {
-		f.add(Fail, "karmada-bootstrap agent remove NAME; karmada-bootstrap agent add NAME --update-cluster; and, on the member, karmada-bootstrap member deploy --cluster-namespace with the new one",
+		f.add(Fail, "karmada-bootstrap agent remove NAME; karmada-bootstrap agent add NAME --restore --update-cluster; and, on the member, karmada-bootstrap member deploy --cluster-namespace with the new one",
 			"an agent may create Secrets in a namespace where that is dangerous: %s", some(unsafe, ", "))
 	}
 }
@@ -49,7 +51,7 @@ func (f *findings) addUnsafeNamespaces(members []*fleetMember) {
 func (f *findings) addTampering(members []*fleetMember) {
 	var pushed, borrowed []string
 	for _, m := range members {
-		if m.Cluster == nil || m.rights.Name == "" {
+		if m.Cluster == nil || m.rights.Name == "" || m.rights.Removed {
 			continue
 		}
 		if !m.pulls() {

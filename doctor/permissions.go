@@ -12,7 +12,6 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -20,9 +19,8 @@ import (
 // the control plane has chosen; rbac.Grant turns that into RBAC. Listing the
 // tokens shows every Secret in kube-system, so guard that caller as an admin.
 func Permissions(probe bool) []workflow.Permission {
-	on := true
 	// It takes no input from a caller, so it cannot fail.
-	recipe, _ := bootstrap.Permissions(bootstrap.Config{Generator: rbac.Confined, NoAnonymousRead: &on, RestrictAgents: &on})
+	recipe, _ := bootstrap.Permissions(bootstrap.Config{})
 	// A dry run only reads, and all RBAC is listed below.
 	all := slices.DeleteFunc(recipe, func(p workflow.Permission) bool {
 		return p.Verb != "get" && p.Verb != "list" || p.Group == rbacv1.GroupName

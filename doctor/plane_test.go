@@ -88,12 +88,12 @@ func (p plane) run(tasks ...workflow.Task) {
 	tu.Must(workflow.Run(p.t.Context(), p.Client, tasks))(p.t)
 }
 
-// ensure is init. With an empty Config, it names nothing.
+// ensure is init --any-cluster. With an empty Config, it names nothing.
 func (p plane) ensure(cfg bootstrap.Config) {
 	p.t.Helper()
 	cfg.ClusterInfo = &clusterinfo.Options{Default: p.info, Chosen: cfg.Info}
 	cfg.Info = clusterinfo.Info{}
-	tu.Must(bootstrap.Ensure(p.t.Context(), p.Client, cfg))(p.t)
+	tu.Must(bootstrap.Ensure(p.t.Context(), p.Client, cfg, workflow.Skip(bootstrap.CheckServerTask)))(p.t)
 	p.settle()
 }
 

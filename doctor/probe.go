@@ -43,7 +43,7 @@ func (c *checker) probes(ctx context.Context, report Report) []check {
 	}
 	var probes []check
 	none := c.mode(ctx) == rbac.None
-	if !none || live(tokens.Group) {
+	if !none {
 		probes = append(probes, check{"probe", probe{checker: c, kind: "token"}.run})
 	}
 	if none || live(tokens.InvitedGroup) {

@@ -17,14 +17,14 @@ import (
 
 const (
 	useKarmada = "use the kubeconfig and address of the Karmada API server, not of its host cluster"
-	notKarmada = "the server is not Karmada: it serves no karmada.io API group"
+	notKarmada = "the server is not Karmada: %s"
 )
 
 func (c *checker) checkServer(ctx context.Context, f *findings) error {
 	// The diagnosis needs time too, and a server that refuses connections is retried until the end.
 	asking, cancel := context.WithTimeout(ctx, c.Timeout*4/5)
 	defer cancel()
-	isKarmada, err := clusters.IsKarmada(asking, c.admin)
+	isKarmada, saw, err := clusters.Identify(asking, c.admin)
 	switch {
 	case err != nil:
 		// Every other check is then unknown, and that must not pass for health.
@@ -36,7 +36,7 @@ func (c *checker) checkServer(ctx context.Context, f *findings) error {
 			f.failAlone("karmada-bootstrap doctor --member -n "+namespace+"; or, for the control plane, use the kubeconfig of the Karmada API server",
 				"this kubeconfig is a member cluster's, not the control plane's: the cluster has %s in the namespace %s", karmada.AgentName, namespace)
 		} else {
-			f.add(Fail, useKarmada+"; on a member, use karmada-bootstrap doctor --member", notKarmada)
+			f.add(Fail, useKarmada+"; on a member, use karmada-bootstrap doctor --member", notKarmada, saw)
 		}
 	}
 	return nil
@@ -83,12 +83,16 @@ func (c *checker) checkMembersServer(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
-	isKarmada, err := clusters.IsKarmada(ctx, client)
+	isKarmada, saw, err := clusters.Identify(ctx, client)
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), clusters.NodesPermission.Resource) {
+		f.add(OK, "", "the server has Karmada's API groups; a token may not see whether it has Nodes")
+		return nil
+	}
 	if err != nil {
 		return err
 	}
 	if !isKarmada {
-		f.add(Fail, useKarmada, notKarmada)
+		f.add(Fail, useKarmada, notKarmada, saw)
 	}
 	f.okIfNone("the server is a Karmada control plane")
 	return nil

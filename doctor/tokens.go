@@ -43,6 +43,8 @@ func (c *checker) checkTokens(ctx context.Context, f *findings) error {
 	if !c.Token.IsZero() {
 		if problem := judge(c.Token, stored, len(c.CA) == 0 && !c.noDiscovery(ctx)); problem != "" {
 			f.add(Fail, c.newToken(ctx), "token %s %s", c.Token.ID(), problem)
+		} else if c.mode(ctx) == rbac.None && slices.ContainsFunc(stored, c.isGivenPlainToken) {
+			f.add(Fail, inviteAgain, "token %s is a plain token, and the mode none admits members by invitation only", c.Token.ID())
 		} else {
 			f.add(OK, "", "token %s is live, with the right group and usages", c.Token.ID())
 		}
@@ -61,6 +63,10 @@ func (c *checker) checkTokens(ctx context.Context, f *findings) error {
 	}
 	f.okIfNone("every token is well-formed and expires")
 	return nil
+}
+
+func (c *checker) isGivenPlainToken(s tokens.Stored) bool {
+	return s.ID == c.Token.ID() && slices.Contains(s.Groups, tokens.Group)
 }
 
 // judge says why the server would turn the token away, which the server itself never does.

@@ -19,7 +19,7 @@ import (
 const workloadsTimeout = 2 * time.Minute
 
 // Workloads reports, on any cluster, the workloads in a namespace that run now
-// but could not restart, because a Secret, ConfigMap or ServiceAccount that they
+// but could not restart, because a Secret, ConfigMap, ServiceAccount or claim that they
 // need is gone. A missing pull secret is a warning, since the image may be
 // public or cached. The error is as for [Run].
 func Workloads(ctx context.Context, client kubernetes.Interface, namespace string) (Report, error) {

@@ -26,18 +26,23 @@ const (
 // minValidity is the shortest life that a CSR can ask for.
 const minValidity = 10 * time.Minute
 
-// Approver decides the pending CSRs of invitations, and leaves all others alone.
+// Approver decides the pending CSRs of invitations and, where the control plane has
+// recorded rbac.ControllerApprover, of plain tokens. It leaves all others alone.
 // The zero value is ready to use, and any number may run at once.
 //
 // It approves the invited agent's certificate once. Until then, under
 // rbac.Confined and if rbac.AuditGenerator finds nothing, it approves up to three
 // for the generator. It denies the rest, with the reason. For an invitation to
 // rejoin, it first hands the Cluster over to the member that sent the CSR.
+// Before it approves an agent, it binds the cluster's roles to that user alone.
+//
+// For a plain token it approves the generator, under rbac.Confined after the same audit, and
+// any agent whose name is free and was never removed. Under rbac.None it denies every plain token.
 //
 // It also records each agent's latest [Certificate], whoever approved it.
 type Approver struct {
 	// MaxValidity, if set, denies a CSR that asks for a longer life, or for none in
-	// particular. The invitation stays good. Renewals are Karmada's to approve, and are not capped.
+	// particular. The token stays good. Renewals are Karmada's to approve, and are not capped.
 	MaxValidity time.Duration
 
 	// OnDecision, if set, is told of each CSR that this approver decides.
@@ -52,8 +57,10 @@ type Approver struct {
 type Decision struct {
 	// CSR is the CSR's name. Its sender chose that, so it can hold control characters.
 	CSR string
-	// Cluster is the invited name, and empty if the invitation is gone.
-	Cluster  string
+	// Cluster is the name that the token is good for. It is empty if the invitation is gone, and for a plain token's generator.
+	Cluster string
+	// Plain is true for a plain token, and false for an invitation.
+	Plain    bool
 	Approved bool
 	Message  string
 }

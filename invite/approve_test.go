@@ -249,7 +249,7 @@ func TestTheCapOnACertificatesLife(t *testing.T) {
 			decision.CSR = ""
 			return decision
 		}
-		tooLong := invite.Decision{Cluster: "a", Message: "a certificate may be valid for at most 1h0m0s here; the invitation is still good, so ask again for that long or less"}
+		tooLong := invite.Decision{Cluster: "a", Message: "a certificate may be valid for at most 1h0m0s here; the token is still good, so ask again for that long or less"}
 		tu.Equal(t, ask(tu.Generator, 3601), tooLong)
 		tu.Equal(t, ask(rbac.AgentUser("a"), 3601), tooLong)
 		tu.Equal(t, ask(rbac.AgentUser("a"), 0), tooLong)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	certutil "k8s.io/client-go/util/cert"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -28,6 +29,8 @@ const recordName = "karmada-bootstrap-certificate"
 // Certificate describes the latest certificate that an approver saw issued to an
 // agent. Kubernetes itself keeps a CSR for only an hour.
 type Certificate struct {
+	// User is the user name in it. It is empty in a record of an earlier release, whose agents all had rbac.AgentUser.
+	User string `json:"user,omitempty"`
 	// NotBefore is when it was issued, less the five minutes that the signer allows for slow clocks.
 	NotBefore time.Time `json:"notBefore"`
 	NotAfter  time.Time `json:"notAfter"`
@@ -49,12 +52,12 @@ func issuedTo(request *csr) (string, Certificate) {
 		return "", Certificate{}
 	}
 	leaf := chain[0]
-	cluster, isAgent := strings.CutPrefix(leaf.Subject.CommonName, karmada.AgentUserPrefix)
+	cluster, isAgent := agentuser.Cluster(leaf.Subject.CommonName)
 	if !isAgent || !slices.Contains(leaf.Subject.Organization, karmada.AgentGroup) || rbac.ValidateClusterName(cluster) != nil {
 		return "", Certificate{}
 	}
 	return cluster, Certificate{
-		NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Requester: request.Spec.Username,
+		User: leaf.Subject.CommonName, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Requester: request.Spec.Username,
 		Issuer: leaf.Issuer.String(), IssuerKeyID: hex.EncodeToString(leaf.AuthorityKeyId),
 	}
 }
@@ -67,7 +70,7 @@ func (c Certificate) supersedes(other Certificate) bool {
 func (c Certificate) data() map[string]string {
 	return map[string]string{
 		"notBefore": c.NotBefore.UTC().Format(time.RFC3339), "notAfter": c.NotAfter.UTC().Format(time.RFC3339),
-		"issuer": c.Issuer, "issuerKeyID": c.IssuerKeyID, "requester": c.Requester,
+		"issuer": c.Issuer, "issuerKeyID": c.IssuerKeyID, "requester": c.Requester, "user": c.User,
 	}
 }
 
@@ -78,7 +81,7 @@ func parseRecord(data map[string]string) (Certificate, bool) {
 	if startErr != nil || endErr != nil {
 		return Certificate{}, false
 	}
-	return Certificate{NotBefore: notBefore, NotAfter: notAfter, Issuer: data["issuer"], IssuerKeyID: data["issuerKeyID"], Requester: data["requester"]}, true
+	return Certificate{User: data["user"], NotBefore: notBefore, NotAfter: notAfter, Issuer: data["issuer"], IssuerKeyID: data["issuerKeyID"], Requester: data["requester"]}, true
 }
 
 func recordRef(namespace string) workflow.Ref {

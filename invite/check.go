@@ -13,6 +13,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -22,6 +23,9 @@ import (
 // Once that outgrows a ConfigMap, no new token is signed, whoever made it.
 // A CA bundle of more than 140 KB lowers the limit.
 const maxTokens = 10000
+
+// toPull says how a member in Push mode gets an agent. Karmada gives a cluster one name.
+const toPull = "to give it an agent, set spec.syncMode of its Cluster to Pull, and have it rejoin under that name"
 
 // check refuses what cannot work, warns of what may not, and returns the tokens that there are.
 func (c *creation) check(ctx context.Context, step *workflow.Step, command bootstrap.Command) ([]stored, error) {
@@ -51,7 +55,8 @@ func (c *creation) check(ctx context.Context, step *workflow.Step, command boots
 	if limit := tokenLimit(command.Info.CA); signing+len(c.names) > limit {
 		return nil, fmt.Errorf("%w: %d are live, %d more were asked for, and the limit is %d; invite fewer at once, or wait for some to expire", ErrTooManyTokens, signing, len(c.names), limit)
 	}
-	if len(plain) > 0 {
+	recorded := rbac.GeneratorOptions{Mode: command.Generator, TokenApprover: command.TokenApprover}
+	if len(plain) > 0 && (recorded.KarmadaApproves() || recorded.Mode == rbac.Wildcard) {
 		step.Warnf("plain tokens bypass invitations, since they can claim any name; delete %s", some(plain))
 	}
 	if c.Deploy != nil {
@@ -79,10 +84,10 @@ func (c *creation) checkNames(ctx context.Context, step *workflow.Step) error {
 		cluster, exists := registered[name]
 		switch {
 		case !exists:
-		case !c.Rejoin:
-			taken = append(taken, name)
 		case cluster.Spec.SyncMode != karmada.PullMode:
 			push = append(push, name)
+		case !c.Rejoin:
+			taken = append(taken, name)
 		case cluster.Ready().Status == metav1.ConditionTrue:
 			ready = append(ready, name)
 		}
@@ -90,11 +95,14 @@ func (c *creation) checkNames(ctx context.Context, step *workflow.Step) error {
 	if len(taken) > 0 {
 		return fmt.Errorf("cluster %s: %w", some(taken), ErrTaken)
 	}
+	if len(push) > 0 && !c.Rejoin {
+		return fmt.Errorf("cluster %s: %w by a member in Push mode; %s", some(push), ErrTaken, toPull)
+	}
 	if len(push) > 0 {
-		step.Warnf("cluster %s: not in Pull mode, so no agent can take it over", some(push))
+		step.Warnf("cluster %s: not in Pull mode; %s", some(push), toPull)
 	}
 	if len(ready) > 0 {
-		step.Warnf("cluster %s: still Ready; if another cluster is to take its place, stop the old agent first, since its certificate stays good", some(ready))
+		step.Warnf("cluster %s: still Ready; its agent loses its rights for good when the invitation is used", some(ready))
 	}
 	return nil
 }

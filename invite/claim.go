@@ -3,6 +3,7 @@ package invite
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -10,9 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
@@ -23,19 +25,23 @@ import (
 const (
 	errNotLive   denial = "the invitation has expired or was cancelled"
 	errSpent     denial = "the invitation has been used; if that was this member, invite it again"
-	errAbandoned denial = "its sender has stopped waiting; the invitation is still good, so run the command again"
+	errAbandoned denial = "its sender has stopped waiting; the token is still good, so run the command again"
 )
 
-// claim is one CSR's attempt to use its invitation.
+// claim is one CSR's attempt to use its token.
 type claim struct {
 	*judge
 	step    *workflow.Step
 	request *csr
 
-	// cluster is the invited name, once it is known.
+	// cluster is the name that the token is good for, once it is known.
 	cluster string
 	// handover is what a rebuilt member needs done before it is approved.
 	handover *handover
+	// admits is the agent's user name, unless the CSR is the generator's. rejoins is that of the invitation.
+	admits  string
+	rejoins bool
+	removed agentuser.Removed
 }
 
 // make writes the CSR into its invitation, with an update that fails if anyone
@@ -46,7 +52,7 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 	if err != nil {
 		return "", denial("not a Karmada agent's CSR: " + err.Error())
 	}
-	ref := tokenRef(strings.TrimPrefix(c.request.Spec.Username, bootstrapapi.BootstrapUserPrefix))
+	ref := tokenOf(c.request)
 	secrets := request.Once(c.step.Client).CoreV1().Secrets(ref.Namespace)
 	err = workflow.Do(ctx, "update", ref, func() error {
 		secret, err := secrets.Get(ctx, ref.Name, metav1.GetOptions{})
@@ -65,7 +71,8 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 
 		var key, value string
 		switch user {
-		case rbac.AgentUser(c.cluster):
+		case agentuser.Invited(c.cluster, token.ID), rbac.AgentUser(c.cluster):
+			c.admits, c.rejoins = user, token.rejoin
 			key, message = invitation.SpentAnnotation, "the agent of "+c.cluster
 			value, err = c.asAgent(ctx, secret)
 		case rbac.GeneratorUser:
@@ -94,7 +101,36 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 	if err == nil && c.handover != nil {
 		err = c.handover.apply(ctx, c.step)
 	}
+	if err == nil && c.admits != "" {
+		err = c.bind(ctx)
+	}
 	return message, err
+}
+
+// bind gives the cluster's rights to the user who is admitted, and shuts the earlier one out.
+// Karmada's user name is shut out only by a rejoin, since its member may have left in good order.
+func (c *claim) bind(ctx context.Context) error {
+	previous, err := agentuser.Bind(ctx, c.step, c.admits)
+	if err != nil {
+		return err
+	}
+	// Where the bindings do not show the earlier user, as after a crash just here, only Karmada's name could come back.
+	previous = cmp.Or(previous, rbac.AgentUser(c.cluster))
+	if previous != c.admits && (c.rejoins || previous != rbac.AgentUser(c.cluster)) {
+		if err := agentuser.Remember(ctx, c.step, previous); err != nil {
+			return err
+		}
+	}
+	return c.removed.Forget(ctx, c.step, c.cluster)
+}
+
+// checkNotRemoved reads the record of removals, and denies a user who is in it.
+func (c *claim) checkNotRemoved(ctx context.Context) (err error) {
+	c.removed, err = agentuser.ReadRemoved(ctx, c.step.Client)
+	if c.removed.Has(c.admits) {
+		return denial(c.admits + " was removed; the cluster needs a user name of its own, which an up-to-date join gets with an invitation")
+	}
+	return err
 }
 
 // checkNew holds for a CSR that has not claimed before.
@@ -114,17 +150,30 @@ func (c *claim) asAgent(ctx context.Context, secret *corev1.Secret) (id string, 
 	} else if spentOn != id {
 		err = errSpent
 	}
+	if err != nil {
+		return "", err
+	}
+	if err := c.checkNotRemoved(ctx); err != nil {
+		return "", err
+	}
+	if !c.rejoins && spentOn != "" {
+		return id, nil
+	}
+	member, err := agentcsr.ClusterOf(c.request)
+	if err != nil {
+		return "", denial(err.Error())
+	}
+	cluster, err := clusters.ForAgent(ctx, c.step.Client, c.cluster, ptr.Deref(member, agentcsr.Cluster{}).ID)
 	switch {
-	case err != nil:
-	case fromSecret(secret).rejoin:
+	case errors.Is(err, clusters.ErrAlreadyMember):
+		err = denial(err.Error())
+	case err != nil || cluster == nil:
+	case !c.rejoins:
+		err = denial("another cluster has taken the name since the invitation was made")
+	case member != nil:
 		// The mark is stored with the claim. After a crash, the Cluster's new ID would hide that Secrets are still to go.
-		if c.handover, err = planHandover(ctx, c.step.Client, secret, c.request); c.handover != nil {
+		if c.handover, err = planHandover(ctx, c.step.Client, secret, *member, *cluster); c.handover != nil {
 			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, invitation.HandoverAnnotation, "true")
-		}
-	case spentOn == "":
-		var taken bool
-		if taken, err = clusters.Exists(ctx, c.step.Client, c.cluster); taken {
-			err = denial("another cluster has taken the name since the invitation was made")
 		}
 	}
 	return id, err

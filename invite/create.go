@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -86,6 +87,10 @@ func (c *creation) compose(ctx context.Context, step *workflow.Step, shared boot
 	if err != nil {
 		return err
 	}
+	removed, err := agentuser.ReadRemoved(ctx, step.Client)
+	if err != nil {
+		return err
+	}
 	fresh, err := freshTokens(len(c.names), before)
 	if err != nil {
 		return err
@@ -111,7 +116,10 @@ func (c *creation) compose(ctx context.Context, step *workflow.Step, shared boot
 		agent.UpdateCluster = agent.UpdateCluster || existing[name].UpdateCluster
 		command.Token, command.ClusterName, command.ClusterNamespace = fresh[i], name, agent.ClusterNamespace
 		// The confined generator is refused in any namespace but the recorded one.
-		register := shared.Generator == rbac.Confined && agent.ClusterNamespace == recorded && !shared.NoDiscovery && !c.Rejoin && c.Deploy == nil
+		register := shared.Generator == rbac.Confined && agent.ClusterNamespace == recorded && !shared.NoDiscovery && !c.Rejoin && c.Deploy == nil &&
+			!removed.Has(rbac.AgentUser(name))
+		// Only register needs Karmada's user name, for which someone may hold a certificate already.
+		agent.Unbound = !register
 		c.agents, c.invitations = append(c.agents, agent), append(c.invitations, Invitation{Command: command, Register: register})
 	}
 	// A control plane that has no such command gets no token either.
@@ -119,13 +127,11 @@ func (c *creation) compose(ctx context.Context, step *workflow.Step, shared boot
 	return err
 }
 
-// rights returns one task for each set of options. The last name has a task of
-// its own: the authorizer sees writes in order, so its rights vouch for the rest.
+// rights returns one task for each set of options.
 func (c *creation) rights() []workflow.Task {
-	last := len(c.names) - 1
 	var order []rbac.AgentOptions
 	groups := map[rbac.AgentOptions][]string{}
-	for i, agent := range c.agents[:last] {
+	for i, agent := range c.agents {
 		if groups[agent] == nil {
 			order = append(order, agent)
 		}
@@ -135,7 +141,7 @@ func (c *creation) rights() []workflow.Task {
 	for _, agent := range order {
 		tasks = append(tasks, bootstrap.Agents(agent, groups[agent]...))
 	}
-	return append(tasks, bootstrap.Agents(c.agents[last], c.names[last]))
+	return tasks
 }
 
 func (c *creation) cancelEarlier(ctx context.Context, step *workflow.Step) error {

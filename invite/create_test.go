@@ -188,7 +188,7 @@ func TestAnExistingAgentKeepsItsOptions(t *testing.T) {
 		a, b := invitations[0], invitations[others+1]
 		tu.Equal(t, []string{a.Command.ClusterNamespace, b.Command.ClusterNamespace}, []string{"members", "karmada-cluster"})
 		tu.Equal(t, []bool{a.Register, b.Register}, []bool{false, true})
-		tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), p.client))(t)[0], rbac.AgentStatus{Name: "a", ClusterNamespace: "members", Cluster: rbac.ClusterAbsent, UpdateCluster: true})
+		tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), p.client))(t)[0], rbac.AgentStatus{Name: "a", User: standard, ClusterNamespace: "members", Cluster: rbac.ClusterAbsent, UpdateCluster: true})
 	}
 }
 

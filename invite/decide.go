@@ -27,8 +27,14 @@ type csr = certificatesv1.CertificateSigningRequest
 // awaitsUs goes by the requester's identity, which the server fills in and nobody can set.
 func awaitsUs(request *csr) bool {
 	return strings.HasPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix) &&
-		slices.Contains(request.Spec.Groups, tokens.InvitedGroup) && !slices.Contains(request.Spec.Groups, tokens.Group) &&
+		(isPlain(request) || slices.Contains(request.Spec.Groups, tokens.InvitedGroup)) &&
 		errors.Is(agentcsr.State(request), agentcsr.ErrPending)
+}
+
+func isPlain(request *csr) bool { return slices.Contains(request.Spec.Groups, tokens.Group) }
+
+func tokenOf(request *csr) workflow.Ref {
+	return tokenRef(strings.TrimPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix))
 }
 
 // judge is an Approver with what it remembers from one CSR to the next.
@@ -47,9 +53,16 @@ func (d denial) Error() string { return string(d) }
 
 // decide approves or denies the CSR. After an error it is still pending.
 func (j *judge) decide(ctx context.Context, step *workflow.Step, request *csr) error {
-	decision := Decision{CSR: request.Name, Approved: true}
+	decision := Decision{CSR: request.Name, Plain: isPlain(request), Approved: true}
 	c := claim{judge: j, step: step, request: request}
-	message, err := c.make(ctx)
+	judge := c.make
+	if decision.Plain {
+		judge = c.asPlainToken
+	}
+	message, err := judge(ctx)
+	if errors.Is(err, errNotOurs) {
+		return nil
+	}
 	if denied := denial(""); errors.As(err, &denied) {
 		decision.Approved, message, err = false, string(denied), nil
 	}
@@ -64,6 +77,9 @@ func (j *judge) decide(ctx context.Context, step *workflow.Step, request *csr) e
 
 func (j *judge) publish(ctx context.Context, step *workflow.Step, request *csr, decision Decision) error {
 	verdict := certificatesv1.CertificateSigningRequestCondition{Type: certificatesv1.CertificateDenied, Status: corev1.ConditionTrue, Reason: "Invitation", Message: decision.Message}
+	if decision.Plain {
+		verdict.Reason = "PlainToken"
+	}
 	if decision.Approved {
 		verdict.Type = certificatesv1.CertificateApproved
 	}
@@ -114,5 +130,5 @@ func (a Approver) checkValidity(request *csr) error {
 	if a.MaxValidity == 0 || seconds != nil && time.Duration(*seconds)*time.Second <= a.MaxValidity {
 		return nil
 	}
-	return denial(fmt.Sprintf("a certificate may be valid for at most %s here; the invitation is still good, so ask again for that long or less", a.MaxValidity))
+	return denial(fmt.Sprintf("a certificate may be valid for at most %s here; the token is still good, so ask again for that long or less", a.MaxValidity))
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -37,6 +38,7 @@ type Options struct {
 	// certificate expired. The invitation then works with join only. If join says
 	// which cluster it runs on, the approver hands the Cluster over to that one,
 	// with its labels and taints, and deletes the old one's stored credentials.
+	// The earlier certificate loses its rights for good once the new one is approved.
 	Rejoin bool
 	// Agent shapes the agent's rights. Empty fields keep an existing agent's
 	// values, and a new agent gets the recorded cluster namespace.
@@ -55,7 +57,7 @@ type Invitation struct {
 	// Command.Join always works, except that after a dry run there is no token.
 	Command bootstrap.Command
 	// Register is true if Command.Register does, too: under rbac.Confined, for a
-	// free name, where cluster-info is public, and without [Options.Deploy].
+	// free name that was never removed, where cluster-info is public, and without [Options.Deploy].
 	Register bool
 	Expires  time.Time
 }
@@ -71,7 +73,7 @@ func (o Options) ValidateAll(clusters []string) error {
 	}
 	names := o.names(clusters)
 	tasks := []workflow.Task{tokens.Ensure(tokens.Spec{Token: token, TTL: o.TTL}), rbac.Agents(o.Agent, names...).WithLabels(o.Labels)}
-	if err := o.checkDeploy(len(names)); err != nil {
+	if err := errors.Join(checkClusterNames(names), o.checkDeploy(len(names))); err != nil {
 		tasks = append(tasks, workflow.Invalid(CreateTask, err))
 	}
 	return workflow.Validate(tasks)
@@ -82,6 +84,16 @@ func (o Options) names(clusters []string) []string {
 		clusters = append([]string{o.Cluster}, clusters...)
 	}
 	return distinct(clusters)
+}
+
+// checkClusterNames refuses a user name, which rbac.Agents would take.
+func checkClusterNames(names []string) error {
+	for _, name := range names {
+		if _, isUser := agentuser.Cluster(name); isUser {
+			return rbac.ValidateClusterName(name)
+		}
+	}
+	return nil
 }
 
 func (o Options) checkDeploy(names int) error {

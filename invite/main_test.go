@@ -199,9 +199,9 @@ func (p plane) getCluster(name string) *unstructured.Unstructured {
 	return tu.Must(p.dynamic.Resource(tu.Clusters).Get(p.t.Context(), name, metav1.GetOptions{}))(p.t)
 }
 
-func (p plane) setReady(name string, status metav1.ConditionStatus) {
+func (p plane) setReady(name string) {
 	p.t.Helper()
-	patch := fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status)
+	patch := `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`
 	tu.Must(p.dynamic.Resource(tu.Clusters).Patch(p.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status"))(p.t)
 }
 

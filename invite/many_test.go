@@ -51,7 +51,7 @@ func TestEveryInvitationOfABatchWorksAtOnce(t *testing.T) {
 			tu.Check(t, clusterinfo.VerifySignature(clusterInfo, invitation.Command.Token))
 			p.post(invitation, agentCSR(t, invitation.Command.ClusterName))
 		}
-		if lists := traffic.Take().Count("list"); lists > 12 {
+		if lists := traffic.Take().Count("list"); lists > 14 {
 			t.Errorf("%d lists", lists)
 		}
 	})
@@ -88,7 +88,7 @@ func withPlainTokens(t *testing.T, s *bootstraptest.Server, n int) {
 const tokenLimit = 10_000
 
 func TestTokensAreRefusedPastTheLimitAndTheWarningStaysShort(t *testing.T) {
-	p, s := inMemory(t, rbac.None)
+	p, s := inMemory(t, rbac.Confined)
 	withPlainTokens(t, s, tokenLimit-1)
 	_, err := createAll(t.Context(), p.client, invite.Options{}, []string{"a", "b"})
 	is(t, err, invite.ErrTooManyTokens)

@@ -13,6 +13,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
@@ -34,10 +35,15 @@ func ApproverPermissions(clusterNamespace string) []workflow.Permission {
 		allow("update", approvalRef("")),
 		// Denying a CSR needs this too, whatever signer it names.
 		allowOn("approve", certificatesv1.GroupName, "signers"),
-		allow("get update", tokenSecrets),
+		allow("get list update", tokenSecrets),
+		[]workflow.Permission{clusters.NodesPermission},
 		// A rebuilt member needs all but the get.
 		allow("get list patch", clusters.Ref("")),
 		allow("delete", secretRef(clusterNamespace, "")),
+		// These give an agent's rights to the user who is admitted, and shut an earlier one out.
+		allowOn("get patch", rbacv1.GroupName, "clusterrolebindings rolebindings"),
+		allowOn("bind", rbacv1.GroupName, "clusterroles roles"),
+		agentuser.WritePermissions(),
 		// These record certificates. A create is authorized before its name is known.
 		allow("get list update", recordRef(metav1.NamespaceAll)),
 		allowOn("create", "", "configmaps"),
@@ -56,16 +62,23 @@ func ApproverPermissions(clusterNamespace string) []workflow.Permission {
 func CreatePermissions(clusterNamespace string) []workflow.Permission {
 	return slices.Concat(
 		allow("get", workflow.Ref{Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}),
-		allow("get", choices.Ref),
 		allow("get list", clusters.Ref("")),
-		allow("get list create update", namespaces),
-		allowOn("get list create update escalate bind", rbacv1.GroupName, "clusterroles roles"),
-		// A binding to the wrong role can only be replaced.
-		allowOn("get list create update delete", rbacv1.GroupName, "clusterrolebindings rolebindings"),
+		rightsPermissions(),
 		allow("get list create delete", tokenSecrets),
+		[]workflow.Permission{clusters.NodesPermission},
 		allow("get", secretRef(clusterNamespace, "")),
 		allowOn("create", authorizationv1.GroupName, "subjectaccessreviews"),
 		allowOn("create", authenticationv1.GroupName, "tokenreviews"))
+}
+
+// rightsPermissions returns what bootstrap.Agents needs, whatever the names are.
+func rightsPermissions() []workflow.Permission {
+	return slices.Concat(
+		allow("get", choices.Ref),
+		allow("get list create update", namespaces),
+		allowOn("get list create update escalate bind", rbacv1.GroupName, "clusterroles roles"),
+		// A binding to the wrong role can only be replaced.
+		allowOn("get list create update delete", rbacv1.GroupName, "clusterrolebindings rolebindings"))
 }
 
 // FleetPermissions returns what [Fleet] asks of the server.

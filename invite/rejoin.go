@@ -58,39 +58,20 @@ func storedCredentials(ctx context.Context, client kubernetes.Interface, namespa
 	return strings.Join(found, ","), nil
 }
 
-// planHandover returns nil if there is nothing to hand over, or if the CSR does not say which cluster sent it.
-func planHandover(ctx context.Context, client kubernetes.Interface, secret *corev1.Secret, request *csr) (*handover, error) {
-	member, err := agentcsr.ClusterOf(request)
-	if err != nil {
-		return nil, denial(err.Error())
-	}
-	if member == nil {
-		return nil, nil
-	}
-	all, err := clusters.List(ctx, client)
-	if err != nil {
-		return nil, ignoreNotServed(err)
-	}
-	name := secret.Labels[invitation.ClusterLabel]
-	for _, other := range all {
-		if other.Spec.ID == member.ID && other.Name != name {
-			return nil, denial("this cluster is already the member " + other.Name)
-		}
-	}
-	cluster, exists := all[name]
+// planHandover returns nil if there is nothing to hand over.
+func planHandover(ctx context.Context, client kubernetes.Interface, secret *corev1.Secret, member agentcsr.Cluster, cluster clusters.Cluster) (*handover, error) {
+	name := cluster.Name
 	switch {
-	case !exists:
-		return nil, nil
 	case cluster.DeletionTimestamp != nil:
 		return nil, denial("the Cluster " + name + " is being deleted; the invitation is still good once it is gone")
 	case cluster.Spec.SyncMode != karmada.PullMode:
-		return nil, denial("the Cluster " + name + " is not in Pull mode, so no agent can take it over")
+		return nil, denial("the Cluster " + name + " is not in Pull mode; " + toPull)
 	case cluster.Spec.ID == member.ID && !member.Deploys && secret.Annotations[invitation.HandoverAnnotation] == "":
 		// It only needs a certificate, and its agent goes on with the values and Secrets that it has.
 		return nil, nil
 	}
 
-	h := &handover{cluster: &cluster, member: *member, namespace: secret.Annotations[invitation.NamespaceAnnotation], secrets: map[string]types.UID{}}
+	h := &handover{cluster: &cluster, member: member, namespace: secret.Annotations[invitation.NamespaceAnnotation], secrets: map[string]types.UID{}}
 	for _, item := range splitList(secret.Annotations[invitation.ReplacesAnnotation]) {
 		name, uid, _ := strings.Cut(item, "/")
 		h.secrets[name] = types.UID(uid)

@@ -108,7 +108,7 @@ func TestAHandoverThatCannotWorkLeavesTheInvitationGood(t *testing.T) {
 	invitation, report := p.create(invite.Options{Cluster: "a", Rejoin: true})
 	tu.Contains(t, report.String(), "not in Pull mode")
 	tu.Contains(t, p.decided(invitation, csrFrom(t, "not a UID")), "Denied", "its annotation")
-	tu.Contains(t, p.decided(invitation, csrFrom(t, "of-b")), "Denied", "already the member b")
+	tu.Contains(t, p.decided(invitation, csrFrom(t, "of-b")), "Denied", `a member already, as "b"`)
 	tu.Contains(t, p.decided(invitation, csrFrom(t, "new")), "Denied", "not in Pull mode")
 	tu.Check(t, p.dynamic.Resource(tu.Clusters).Delete(t.Context(), "a", metav1.DeleteOptions{}))
 	tu.Contains(t, p.decided(invitation, csrFrom(t, "new")), "Denied", "being deleted")
@@ -130,7 +130,7 @@ func TestAHandoverThatCannotWorkLeavesTheInvitationGood(t *testing.T) {
 func TestARepeatedHandoverSparesTheNewCredentials(t *testing.T) {
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.joined()
-		p.setReady("a", metav1.ConditionTrue)
+		p.setReady("a")
 		invitation, report := p.create(invite.Options{Cluster: "a", Rejoin: true})
 		tu.Contains(t, report.String(), "still Ready")
 		name := p.post(invitation, csrFrom(t, "new"))

@@ -1,19 +1,24 @@
 package invite
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
+
+// ErrUnknown is the error of [Remove] for a name that is no member's, and never was.
+var ErrUnknown = errors.New("no agent, invitation or earlier removal of that name was found")
 
 // The errors of [Remove] with [RemoveOptions.DeleteCluster].
 var (
@@ -36,9 +41,14 @@ type RemoveOptions struct {
 	Wait time.Duration
 }
 
-// Remove returns the task [RemoveTask], which cancels the clusters' invitations
-// and takes their agents' rights, as rbac.RemoveAgents does. It checks every name
-// before it deletes anything, and can be run twice. It does nothing until it is run.
+// Remove returns the task [RemoveTask], which shuts members out: it cancels their
+// invitations, deletes their agents' rights, and records the removal, so that their
+// certificates get no rights again without rbac.AgentOptions.Restore. An invitation
+// can still admit the cluster, under a new user name.
+//
+// It checks every name before it deletes anything, and can be run twice. In place of
+// a cluster's name it takes an agent's user name, of which the control plane need
+// have no trace. It does nothing until it is run.
 func Remove(opts RemoveOptions, names ...string) workflow.Task {
 	rights := []workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{ClusterNamespace: opts.ClusterNamespace}, names...)}
 	needs, err := workflow.Permissions(rights)
@@ -48,21 +58,40 @@ func Remove(opts RemoveOptions, names ...string) workflow.Task {
 	if opts.DeleteWorkloads && !opts.DeleteCluster {
 		return workflow.Invalid(RemoveTask, errors.New("workloads can only be deleted with their Cluster"))
 	}
-	if needs = append(needs, allow("list delete", tokenSecrets)...); opts.DeleteCluster {
+	needs = slices.Concat(needs, agentuser.WritePermissions(), allow("list delete", tokenSecrets), allow("list", clusters.Ref("")))
+	if opts.DeleteCluster {
 		needs = slices.Concat(needs, allow("get list delete", clusters.Ref("")), allowOn("list", karmada.WorkGroup, "works"), leasePermissions())
 	}
-	names = distinct(names)
+	given := distinct(names)
+	names = make([]string, len(given))
+	for i, name := range given {
+		names[i], _ = agentuser.Split(name)
+	}
 	return workflow.Func(RemoveTask, func(ctx context.Context, step *workflow.Step) error {
 		gone, err := opts.clustersToDelete(ctx, step, names)
 		if err != nil {
 			return err
 		}
-		// Invitations go first, so that nobody gets a certificate for rights that are about to go.
-		if err := cancelInvitations(ctx, step, names); err != nil {
-			return err
+		invitations, listErr := invitationsOf(ctx, step, names)
+		users, usersErr := usersToRemove(ctx, step, given, names, invitations)
+		if errors.Is(usersErr, ErrUnknown) || errors.Is(usersErr, rbac.ErrOtherUser) {
+			return errors.Join(usersErr, listErr)
 		}
-		// Rights go before the Cluster, so that an agent which comes back cannot register again.
-		if _, err := step.Run(ctx, rights); err != nil || !opts.DeleteCluster {
+		// Invitations go first, so that nobody gets a certificate for rights that are about to go.
+		cancelErr := cancel(ctx, step, invitations)
+		// The record comes next, so that a loop which reconciles the rights does not put them back.
+		if usersErr == nil {
+			usersErr = agentuser.Remember(ctx, step, users...)
+		}
+		if usersErr != nil {
+			usersErr = fmt.Errorf("the removal is not recorded, so the rights can be given again: %w", usersErr)
+		}
+		// Rights go whatever became of the rest, and before the Cluster, so that an agent which comes back cannot register again.
+		report, err := step.Run(ctx, rights)
+		if report.Changed() {
+			step.Warnf("a watch that an agent has open goes on delivering, for up to an hour; to end it now, restart every replica of karmada-apiserver")
+		}
+		if err := errors.Join(listErr, cancelErr, usersErr, err); err != nil || !opts.DeleteCluster {
 			return err
 		}
 		if err := deleteClusters(ctx, step, gone); err != nil {
@@ -75,16 +104,54 @@ func Remove(opts RemoveOptions, names ...string) workflow.Task {
 	}).WithPermissions(needs...)
 }
 
-func cancelInvitations(ctx context.Context, step *workflow.Step, names []string) error {
+func invitationsOf(ctx context.Context, step *workflow.Step, names []string) ([]stored, error) {
 	all, err := listTokens(ctx, step.Client, onlyInvitations)
-	if apierrors.IsForbidden(err) {
-		// Taking a member's rights must not fail for want of another right.
-		step.Warnf("any invitation of these names is still good: %v", err)
-		return nil
-	}
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("any invitation of these names is still good: %w", err)
 	}
 	wanted := sets.New(names...)
-	return cancel(ctx, step, slices.DeleteFunc(all, func(s stored) bool { return !wanted.Has(s.cluster) }))
+	return slices.DeleteFunc(all, func(s stored) bool { return !wanted.Has(s.cluster) }), nil
+}
+
+// usersToRemove returns what to record of each cluster: its name, Karmada's user name, and last the user that a restore is to pick.
+// given has the names as the caller gave them, and names their clusters.
+func usersToRemove(ctx context.Context, step *workflow.Step, given, names []string, invitations []stored) ([]string, error) {
+	removed, err := agentuser.ReadRemoved(ctx, step.Client)
+	if err != nil {
+		return nil, err
+	}
+	holders, err := removed.Holders(ctx, step.Client, names...)
+	if err != nil {
+		return nil, err
+	}
+	var users []string
+	unknown := sets.New[string]()
+	for _, name := range given {
+		cluster, named := agentuser.Split(name)
+		holder := holders[cluster]
+		if named != "" && holder != "" && named != holder {
+			return nil, fmt.Errorf("%s: %w, %s", named, rbac.ErrOtherUser, holder)
+		}
+		if named == "" && holder == "" && len(removed[cluster]) == 0 {
+			unknown.Insert(cluster)
+		}
+		users = append(users, cluster, rbac.AgentUser(cluster), cmp.Or(named, holder, rbac.AgentUser(cluster)))
+	}
+	for _, invitation := range invitations {
+		unknown.Delete(invitation.cluster)
+	}
+	if unknown.Len() == 0 {
+		return users, nil
+	}
+	agents, err := rbac.ListAgents(ctx, step.Client)
+	if err != nil {
+		return nil, err
+	}
+	for _, agent := range agents {
+		unknown.Delete(agent.Name)
+	}
+	if unknown.Len() > 0 {
+		return nil, fmt.Errorf("cluster %s: %w", some(sets.List(unknown)), ErrUnknown)
+	}
+	return users, nil
 }

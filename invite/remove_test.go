@@ -2,6 +2,7 @@ package invite_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -61,9 +62,19 @@ func TestRightsAreRemovedByACallerWhoMayNotReadTokens(t *testing.T) {
 	p, _ := inMemory(t, rbac.None)
 	p.invite("a")
 	caller := p.granted("caller", tu.Must(workflow.Permissions([]workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{}, "a")}))(t))
-	report := tu.Must(workflow.Run(t.Context(), tu.Client(t, caller), []workflow.Task{invite.Remove(invite.RemoveOptions{}, "a")}))(t)
-	tu.Contains(t, report.String(), "any invitation of these names is still good")
+	_, err := workflow.Run(t.Context(), tu.Client(t, caller), []workflow.Task{invite.Remove(invite.RemoveOptions{}, "a")})
+	tu.Fails(t, err, "any invitation of these names is still good")
 	tu.Equal(t, p.agents(), nil)
+}
+
+func TestACallerWhoMayNotListRoleBindingsRemovesWhatItFindsAndFails(t *testing.T) {
+	p, _ := inMemory(t, rbac.None)
+	p.run(rbac.Agents(rbac.AgentOptions{ClusterNamespace: "elsewhere"}, "a"))
+	remove := []workflow.Task{rbac.RemoveAgents(rbac.AgentOptions{}, "a")}
+	needs := slices.DeleteFunc(tu.Must(workflow.Permissions(remove))(t), func(p workflow.Permission) bool { return p.Verb == "list" })
+	report, err := workflow.Run(t.Context(), tu.Client(t, p.granted("caller", needs)), remove)
+	tu.Fails(t, err, "may still read their Secrets")
+	tu.Contains(t, report.String(), "ClusterRoleBinding system:karmada:a:agent deleted")
 }
 
 func TestAMemberThatIsGoneIsRemovedWithItsCluster(t *testing.T) {
@@ -74,7 +85,7 @@ func TestAMemberThatIsGoneIsRemovedWithItsCluster(t *testing.T) {
 		p.cluster("name: gone", "syncMode: Pull")
 		p.cluster("name: alive", "syncMode: Pull")
 		p.cluster("name: pushed", "syncMode: Push")
-		p.setReady("alive", metav1.ConditionTrue)
+		p.setReady("alive")
 		p.lease("karmada-cluster", "gone", time.Now())
 		p.lease("karmada-cluster", "alive", time.Now())
 		p.lease("karmada-system", "karmada-agent-gone", time.Now())
@@ -119,7 +130,7 @@ func TestPruneTakesOnlyWhatDepartedMembersLeft(t *testing.T) {
 		report := tu.Must(p.runAsDeclared(invite.Prune()))(t)
 		tu.Contains(t, report.String(), "ClusterRoleBinding system:karmada:left:agent deleted", "Lease karmada-system/karmada-agent-left deleted")
 		tu.Equal(t, p.agents(), []string{"joined", "waiting"})
-		tu.Equal(t, p.run(invite.Prune()).Entries, []workflow.Entry{})
+		tu.Equal(t, p.run(invite.Prune()).Changed(), false)
 	})
 }
 
@@ -141,7 +152,7 @@ func TestFleet(t *testing.T) {
 		p.patchToken(expired, expire)
 		p.decided(used, agentCSR(t, "used"))
 		p.cluster("name: used", "syncMode: Pull, id: x")
-		p.setReady("used", metav1.ConditionTrue)
+		p.setReady("used")
 		beat := time.Now().Truncate(time.Second)
 		p.lease("karmada-cluster", "used", beat)
 		p.lease("karmada-cluster", "no-member", beat)

@@ -17,9 +17,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// readiness returns the tasks that wait until the command would work.
-func readiness(command bootstrap.Command, agent rbac.AgentOptions, timeout time.Duration) []workflow.Task {
-	rights := []workflow.Task{rbac.PostInvitedCSRs(), rbac.Agents(agent, command.ClusterName)}
+// readiness returns the tasks that wait until the command would work. The approver binds the agent's rights later.
+func readiness(command bootstrap.Command, timeout time.Duration) []workflow.Task {
+	rights := []workflow.Task{rbac.PostInvitedCSRs()}
 	token := []workflow.Task{tokens.WaitAccepted(command.Token, timeout)}
 	if !command.NoDiscovery {
 		rights, token = append(rights, rbac.AnonymousRead()), append(token, clusterinfo.WaitForSignature(command.Token, timeout))
@@ -27,13 +27,12 @@ func readiness(command bootstrap.Command, agent rbac.AgentOptions, timeout time.
 	return append([]workflow.Task{rbac.WaitInForce(timeout, rights...)}, token...)
 }
 
-// wait waits for the last invitation, whose objects were written after all the others'.
+// wait waits for the last invitation, whose token was written after all the others'.
 func (c *creation) wait(ctx context.Context, step *workflow.Step) error {
 	if c.Wait == 0 {
 		return nil
 	}
-	last := len(c.names) - 1
-	command := c.invitations[last].Command
+	command := c.invitations[len(c.names)-1].Command
 
 	// A token that someone has cancelled will never be accepted, and that is not the server's fault.
 	waiting, stop := context.WithCancelCause(ctx)
@@ -43,7 +42,7 @@ func (c *creation) wait(ctx context.Context, step *workflow.Step) error {
 			stop(superseded(command.ClusterName))
 		}
 	})
-	_, err := step.Run(waiting, readiness(command, c.agents[last], c.Wait))
+	_, err := step.Run(waiting, readiness(command, c.Wait))
 	stop(nil)
 	lookout.Wait()
 	if cause := context.Cause(waiting); errors.Is(cause, ErrSuperseded) {

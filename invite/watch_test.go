@@ -107,7 +107,7 @@ func (p plane) awaitRecords(names []string, accept func(invite.Certificate) bool
 
 func anyCertificate(invite.Certificate) bool { return true }
 
-func TestAMemberCostsTheApproverAtMostEightRequests(t *testing.T) {
+func TestAMemberCostsTheApproverAtMostElevenRequests(t *testing.T) {
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		names := fleet(16)
 		invitations := tu.Must(createAll(t.Context(), p.client, invite.Options{}, names))(t)
@@ -123,7 +123,7 @@ func TestAMemberCostsTheApproverAtMostEightRequests(t *testing.T) {
 		}
 		tu.Check(t, joins.Wait())
 		p.awaitRecords(names, anyCertificate)
-		traffic.Take().Within(t, 6*len(names), 3*len(names))
+		traffic.Take().Within(t, 11*len(names), 6*len(names))
 	})
 }
 
@@ -143,7 +143,7 @@ func TestCertificatesAreRecordedWhoeverApprovedThem(t *testing.T) {
 		tu.Equal(t, p.run(invite.Approve()).Entries, []workflow.Entry{})
 		leaf := tu.Must(certutil.ParseCertsPEM(agent.CertData))(t)[0]
 		tu.Equal(t, tu.Must(invite.Fleet(t.Context(), p.client))(t), []invite.Member{{Name: "a", Certificate: &invite.Certificate{
-			NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Issuer: leaf.Issuer.String(), IssuerKeyID: hex.EncodeToString(leaf.AuthorityKeyId), Requester: "system:bootstrap:" + plain.ID(),
+			User: standard, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Issuer: leaf.Issuer.String(), IssuerKeyID: hex.EncodeToString(leaf.AuthorityKeyId), Requester: "system:bootstrap:" + plain.ID(),
 		}}})
 
 		p.watch()

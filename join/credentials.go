@@ -24,7 +24,9 @@ const SecretTaskName = "agent-kubeconfig"
 // does not show the private key; only their methods give it out.
 type Credentials struct {
 	ClusterName string `json:"clusterName"`
-	Server      string `json:"server"`
+	// User is the user name in the certificate.
+	User   string `json:"user"`
+	Server string `json:"server"`
 	// ClusterNamespace is empty for the default one.
 	ClusterNamespace string `json:"clusterNamespace,omitempty"`
 	// APIEndpoint is the member's own API server, for [Credentials.HelmValues].
@@ -39,6 +41,8 @@ type Credentials struct {
 
 	// Lacks describes the standard rights that the agent does not have.
 	Lacks []string `json:"lacks,omitempty"`
+	// Removed is true if it lacks them because it was shut out, or another cluster has rejoined in its place.
+	Removed bool `json:"removed,omitempty"`
 	// LacksAdded does so for the control plane's rbac.AgentRules, if Lacks is empty.
 	// An older agent works without them.
 	LacksAdded []string `json:"lacksAdded,omitempty"`

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -23,6 +24,10 @@ var (
 	ErrRejected = errors.New("the agent's certificate is rejected")
 	// ErrExists means that a file or Secret is in the way.
 	ErrExists = errors.New("it exists")
+	// ErrForeignSecret means that the Secret with the agent's name is someone else's. Nothing overwrites it.
+	ErrForeignSecret = errors.New("the Secret is not the agent's own")
+	// ErrAlreadyMember means that the cluster is a member under another name, or in Push mode.
+	ErrAlreadyMember = clusters.ErrAlreadyMember
 )
 
 // markedError has the text of its cause, and matches a sentinel too.

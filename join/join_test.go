@@ -64,7 +64,7 @@ func countCSRs(t *testing.T, client kubernetes.Interface) int {
 
 func prepareAt(t testing.TB, client kubernetes.Interface, info clusterinfo.Info, agents ...string) join.Options {
 	token := tu.Must(tokens.Generate())(t)
-	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: info.CA}, Generator: rbac.None, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
+	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: info.CA}, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
 	tu.Must(workflow.Run(t.Context(), client, append(bootstrap.Tasks(cfg),
 		rbac.WaitInForce(time.Minute, rbac.AnonymousRead(), rbac.PostCSRs(), rbac.AutoApprove(), rbac.CertificateRotation()),
 		tokens.WaitAccepted(token, time.Minute), clusterinfo.WaitForSignature(token, time.Minute))))(t)

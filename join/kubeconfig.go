@@ -13,6 +13,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
@@ -97,10 +98,10 @@ func (c *Credentials) setKeyPair(certPEM, keyPEM []byte) error {
 		return fmt.Errorf("its certificate cannot be used: %w", err)
 	}
 	user := pair.Leaf.Subject.CommonName
-	name, ok := strings.CutPrefix(user, karmada.AgentUserPrefix)
+	name, ok := agentuser.Cluster(user)
 	if !ok || rbac.ValidateClusterName(name) != nil || c.ClusterName != "" && c.ClusterName != name {
 		return fmt.Errorf("its certificate is for %q, not for the agent of a member (%sNAME)", user, karmada.AgentUserPrefix)
 	}
-	c.ClusterName, c.Certificate, c.Expires, c.key = name, certPEM, pair.Leaf.NotAfter, unique.Make(string(keyPEM))
+	c.ClusterName, c.User, c.Certificate, c.Expires, c.key = name, user, certPEM, pair.Leaf.NotAfter, unique.Make(string(keyPEM))
 	return nil
 }

@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
@@ -24,15 +26,7 @@ func (c *Credentials) obtain(ctx context.Context, config *rest.Config, opts Opti
 	if err != nil {
 		return err
 	}
-	deadline, _ := ctx.Deadline()
-	csr, key, err := agentcsr.New(c.ClusterName, opts.Validity, time.Until(deadline).Truncate(time.Second))
-	if err != nil {
-		return err
-	}
-	if opts.Cluster.ID != "" {
-		agentcsr.SetCluster(csr, agentcsr.Cluster(opts.Cluster))
-	}
-	csr, err = agentcsr.Post(ctx, client, csr)
+	csr, key, err := c.post(ctx, client, opts)
 	switch withToken := !opts.Token.IsZero(); {
 	case apierrors.IsUnauthorized(err) && withToken:
 		return explain(err, "token "+opts.Token.ID()+" has expired, was deleted or is mistyped, or the server has bootstrap tokens off")
@@ -52,6 +46,30 @@ func (c *Credentials) obtain(ctx context.Context, config *rest.Config, opts Opti
 		return fmt.Errorf("CSR %s: %w", csr.Name, err)
 	}
 	return nil
+}
+
+// post sends the CSR. An invitation gets a user name of its own, so that no earlier certificate of the cluster shares its rights.
+func (c *Credentials) post(ctx context.Context, client kubernetes.Interface, opts Options) (csr *certificatesv1.CertificateSigningRequest, key []byte, err error) {
+	user := cmp.Or(c.User, agentuser.Standard(c.ClusterName))
+	if !opts.Token.IsZero() {
+		groups, err := agentcsr.Groups(ctx, client)
+		if err != nil {
+			return nil, nil, err
+		}
+		if slices.Contains(groups, tokens.InvitedGroup) {
+			user = agentuser.Invited(c.ClusterName, opts.Token.ID())
+		}
+	}
+	deadline, _ := ctx.Deadline()
+	csr, key, err = agentcsr.New(user, opts.Validity, time.Until(deadline).Truncate(time.Second))
+	if err != nil {
+		return nil, nil, err
+	}
+	if opts.Cluster.ID != "" {
+		agentcsr.SetCluster(csr, agentcsr.Cluster(opts.Cluster))
+	}
+	csr, err = agentcsr.Post(ctx, client, csr)
+	return csr, key, err
 }
 
 // follow waits for the certificate, and if none comes, says who is likely to blame.

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/safefile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -35,14 +36,15 @@ type Outputs struct {
 	// Labels go on the Secret and the namespace, if they are created.
 	Labels map[string]string
 
-	// Overwrite allows replacing a file that is not empty, or the Secret.
+	// Overwrite allows replacing a file that is not empty, or the Secret unless it is someone else's.
 	Overwrite bool
 }
 
 // RunTo is [Run] for credentials that must not be lost, since an invitation is
 // good once. It tries each output before it uses the token, and writes to none
 // until the certificate is proven. If the proof or an output fails after all, it
-// saves the kubeconfig wherever it can, and the error says where.
+// saves the kubeconfig wherever it can, and the error says where. If opts.Cluster.ID
+// shows that no agent can use the credentials, it drops them with [ErrAlreadyMember].
 //
 // The report has what was done on the member. A program that writes to a pipe
 // should ignore SIGPIPE, so that a closed pipe is an error and not its end.
@@ -68,6 +70,9 @@ func RunTo(ctx context.Context, opts Options, out Outputs) (Credentials, workflo
 	if err != nil {
 		return creds, report, errors.Join(err, errors.New("no output was written"), out.rescue(ctx, creds))
 	}
+	if err := creds.checkUsable(bounded, opts.Cluster.ID); err != nil {
+		return creds, report, fmt.Errorf("no output was written: %w", err)
+	}
 	kubeconfigErr := out.writeFile(out.KubeconfigFile, creds.Kubeconfig, opts.Progress)
 	err = errors.Join(kubeconfigErr, out.writeFile(out.ValuesFile, creds.HelmValues, opts.Progress))
 	if out.Member != nil {
@@ -82,6 +87,26 @@ func RunTo(ctx context.Context, opts Options, out Outputs) (Credentials, workflo
 		err = errors.Join(err, out.rescue(ctx, creds))
 	}
 	return creds, report, err
+}
+
+// checkUsable fails only on proof that the cluster cannot have this agent. Stored, its
+// credentials would be in the way of the right ones. Any doubt is no reason to lose them.
+func (c Credentials) checkUsable(ctx context.Context, id string) error {
+	if id == "" {
+		return nil
+	}
+	config, err := c.RESTConfig()
+	var client kubernetes.Interface
+	if err == nil {
+		client, err = kubernetes.NewForConfig(config)
+	}
+	if err == nil {
+		_, err = clusters.ForAgent(workflow.WithRetryFor(ctx, rightsTimeout), client, c.ClusterName, id)
+	}
+	if errors.Is(err, ErrAlreadyMember) {
+		return err
+	}
+	return nil
 }
 
 func (o Outputs) writeFile(path string, content func() ([]byte, error), progress func(string)) error {

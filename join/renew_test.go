@@ -45,7 +45,7 @@ func TestRenew(t *testing.T) {
 	matches(t, renewal(join.RenewOptions{CA: []byte("nonsense"), Validity: time.Second}), workflow.ErrInvalid)
 	tu.Equal(t, countCSRs(t, cp), 2)
 	tu.Equal(t, tu.Must(old.Renew(t.Context(), join.RenewOptions{CA: both}))(t).CA, both)
-	tu.Must(workflow.Remove(t.Context(), cp, []workflow.Task{rbac.CertificateRotation()}))(t)
+	tu.Must(workflow.Remove(t.Context(), cp, []workflow.Task{rbac.CertificateRotation()}, workflow.All()))(t)
 	matches(t, renewal(join.RenewOptions{CA: both}), join.ErrMayNotAsk)
 }
 

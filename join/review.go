@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
@@ -29,7 +30,7 @@ const (
 
 // Verify proves the credentials as an agent would use them: it authenticates
 // with the certificate, by the kubeconfig's address, CA and proxy. It returns c
-// with Lacks, LacksAdded, MayRenew and Unreviewed up to date. It takes at most 30
+// with Lacks, Removed, LacksAdded, MayRenew and Unreviewed up to date. It takes at most 30
 // seconds, and its error matches [ErrUnproven].
 func (c Credentials) Verify(ctx context.Context) (Credentials, error) {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
@@ -41,7 +42,7 @@ func (c Credentials) Verify(ctx context.Context) (Credentials, error) {
 	if errors.Is(err, route.ErrRejected) || errors.Is(err, route.ErrNotPassedOn) {
 		err = mark(ErrRejected, err)
 	}
-	c.Lacks, c.LacksAdded, c.MayRenew, c.Unreviewed = nil, nil, false, ""
+	c.Lacks, c.Removed, c.LacksAdded, c.MayRenew, c.Unreviewed = nil, false, nil, false, ""
 	if err != nil {
 		c.Unreviewed = err.Error()
 		return c, fmt.Errorf("%w: %w", ErrUnproven, err)
@@ -74,6 +75,14 @@ func (c *Credentials) review(ctx context.Context, config *rest.Config) error {
 	})
 	if err != nil {
 		return err
+	}
+	if len(c.Lacks) > 0 {
+		have, err := granted(ctx, client, metav1.NamespaceDefault)
+		if err != nil {
+			return err
+		}
+		marks := rules.Expand([]rbacv1.PolicyRule{agentuser.MarkRule(c.User, c.ClusterName)})
+		c.Removed = len(rules.Without(marks, have)) < len(marks)
 	}
 	forRenewal, err := lacking(ctx, client, rbac.CertificateRotation())
 	c.MayRenew = err == nil && len(forRenewal) == 0

@@ -39,8 +39,8 @@ func (o Outputs) try(ctx context.Context, caSize int) (workflow.Report, error) {
 	if o.Member == nil {
 		return workflow.Report{}, nil
 	}
-	if isKarmada, err := clusters.IsKarmada(ctx, o.Member); err != nil || isKarmada {
-		return workflow.Report{}, cmp.Or(err, ErrNotMember)
+	if isKarmada, saw, err := clusters.Identify(ctx, o.Member); err != nil || isKarmada {
+		return workflow.Report{}, cmp.Or(err, fmt.Errorf("%w: %s", ErrNotMember, saw))
 	}
 	var report workflow.Report
 	if err = o.trySecret(ctx); apierrors.IsNotFound(err) {
@@ -112,9 +112,12 @@ func (o Outputs) trySecret(ctx context.Context) error {
 		switch {
 		case apierrors.IsNotFound(err):
 			_, err = secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: SecretName}}, metav1.CreateOptions{DryRun: dryRun})
-		case err == nil && !o.Overwrite:
+		case err != nil:
+		case clusters.Claim(live) != "":
+			err = fmt.Errorf("%w: it %s", ErrForeignSecret, clusters.Claim(live))
+		case !o.Overwrite:
 			err = ErrExists
-		case err == nil:
+		default:
 			live.StringData = map[string]string{SecretName: "trial"}
 			_, err = secrets.Update(ctx, live, metav1.UpdateOptions{DryRun: dryRun})
 		}

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -38,24 +37,22 @@ type removal struct {
 
 func (s execution) refuseInUse(ctx context.Context, toDelete []target) error {
 	r := removal{s, map[types.UID]workflow.Ref{}, sets.New[workflow.Ref](), map[workflow.Ref][]string{}}
-	mustLook := map[string]bool{}
+	// Any object can own a Secret, so every namespace is looked at.
+	namespaces := sets.New[string]()
 	for _, t := range toDelete {
 		r.going[t.live.GetUID()] = t.Ref
 		r.refs.Insert(t.Ref)
-		neededByPods := t.Ref.Group == "" && slices.Contains([]string{podrefs.Secret, podrefs.ConfigMap, podrefs.ServiceAccount}, t.Ref.Kind)
-		if t.Ref.Namespace != "" {
-			mustLook[t.Ref.Namespace] = mustLook[t.Ref.Namespace] || neededByPods
+		if t.Ref.Namespace != "" || podrefs.ClusterWide(t.Ref.Kind) {
+			namespaces.Insert(t.Ref.Namespace)
 		}
 	}
+	if namespaces.Has(metav1.NamespaceAll) {
+		namespaces = sets.New(metav1.NamespaceAll)
+	}
 	var err error
-	for _, namespace := range slices.Sorted(maps.Keys(mustLook)) {
+	for _, namespace := range sets.List(namespaces) {
 		if err == nil {
 			err = r.findPodUsers(ctx, namespace)
-		}
-		// Any object can own a Secret, but few do, and a narrow caller must be able to remove a Deployment.
-		if apierrors.IsForbidden(err) && !mustLook[namespace] {
-			s.Warnf("could not check whether what these objects own in %s is in use: %v", namespace, err)
-			err = nil
 		}
 	}
 	for _, t := range toDelete {
@@ -97,6 +94,14 @@ func (r removal) findPodUsers(ctx context.Context, namespace string) error {
 		_, goes := r.going[w.UID]
 		return goes
 	})
+	// A StatefulSet comes back to the claims of replicas that it does not run now.
+	for _, w := range workloads {
+		for ref := range r.refs {
+			if w.Claims(ref) {
+				r.users[ref] = append(r.users[ref], fmt.Sprintf("%s (volumeClaimTemplates)", w.Ref))
+			}
+		}
+	}
 	takenBy := map[workflow.Ref]workflow.Ref{}
 	for _, use := range podrefs.Uses(workloads) {
 		needed, how := use.Needed(), use.How
@@ -127,12 +132,8 @@ func (r removal) whatTakes(ctx context.Context, needed workflow.Ref) (workflow.R
 	if err != nil {
 		return workflow.Ref{}, err
 	}
-	// A controller deletes an account's tokens along with it.
-	if secret, ok := obj.(*corev1.Secret); ok && secret.Type == corev1.SecretTypeServiceAccountToken {
-		account := workflow.Ref{Resource: "serviceaccounts", Kind: podrefs.ServiceAccount, Namespace: needed.Namespace, Name: secret.Annotations[corev1.ServiceAccountNameKey]}
-		if r.refs.Has(account) {
-			return account, nil
-		}
+	if behind := podrefs.Behind(obj); r.refs.Has(behind) {
+		return behind, nil
 	}
 	by, _ := r.takenWith(podrefs.Owners(obj))
 	return by, nil

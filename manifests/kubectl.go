@@ -98,12 +98,19 @@ func hasKey(item any, key string) bool {
 
 // takeOverFromKubectl makes kubectl's fields ours, as `kubectl apply --server-side` does for itself.
 func (s execution) takeOverFromKubectl(ctx context.Context, m Manifest) error {
+	return s.patchLive(ctx, m, func(live *unstructured.Unstructured) ([]byte, error) {
+		return csaupgrade.UpgradeManagedFieldsPatch(live, sets.New(kubectlManager), s.manager)
+	})
+}
+
+// patchLive sends the JSON patch, if any, that patchFor makes from the object as it is now.
+func (s execution) patchLive(ctx context.Context, m Manifest, patchFor func(*unstructured.Unstructured) ([]byte, error)) error {
 	return workflow.Do(ctx, "patch", m.Ref, func() error {
 		live, err := s.resource(m).Get(ctx, m.Ref.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, sets.New(kubectlManager), s.manager)
+		patch, err := patchFor(live)
 		if err == nil && patch != nil {
 			_, err = s.resource(m).Patch(ctx, m.Ref.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
 		}

@@ -38,6 +38,10 @@ var (
 	ErrUnknownScope = errors.New("cannot tell without a server")
 )
 
+// managerPrefix starts the field manager of every set of manifests. An object's
+// managedFields are thereby the record of the sets that declare it.
+const managerPrefix = "karmada-bootstrap/"
+
 // Manifest is one object, and where it came from.
 type Manifest struct {
 	Object *unstructured.Unstructured
@@ -59,19 +63,18 @@ type Options struct {
 }
 
 // Task returns a task that applies the manifests once it is run: namespaces first,
-// creating
-// any that are missing, then CRDs, which it waits for, and workloads last. It
+// creating any that are missing, then CRDs, which it waits for, and workloads last. It
 // takes over the fields that they set, and drops those that an earlier run under
 // the same name set and they no longer do. client must reach the same server as
 // the workflow's, and may be nil for rendering.
 //
-// Its removal deletes nothing if a Secret, ConfigMap or ServiceAccount is still
-// needed by a pod or pod template that stays, if a CRD has objects that stay, or
-// if it may not look. Its rendering is that of [Resolve] with no server, and
-// includes the manifests' own Secrets.
+// Its removal keeps an object that a task of another name or owner has applied too.
+// It deletes nothing if a pod or pod template that stays needs one of the objects,
+// if a CRD has objects that stay, or if it may not look. Its rendering is that of
+// [Resolve] with no server, and includes the manifests' own Secrets.
 func Task(name string, client dynamic.Interface, manifests []Manifest, opts Options) workflow.Task {
 	manifests = copyAll(manifests)
-	manager := "karmada-bootstrap/" + name
+	manager := managerPrefix + name
 	if problems := metav1validation.ValidateFieldManager(manager, field.NewPath("name")); len(problems) > 0 {
 		return workflow.Invalid(name, problems.ToAggregate())
 	}

@@ -57,7 +57,7 @@ func TestAnotherOwnersLabelsStay(t *testing.T) {
 		for _, owner := range []string{"first", "second"} {
 			tasks := task(t, cp, two, manifests.Options{Namespace: "default"})
 			tasks[0] = tasks[0].WithLabels(map[string]string{"by": owner})
-			tu.Equal(t, tu.Must(workflow.Run(t.Context(), cp.Client, tasks, workflow.Owner(owner)))(t).Changed(), want && owner == "first")
+			tu.Equal(t, tu.Must(workflow.Run(t.Context(), cp.Client, tasks, workflow.Owner(owner)))(t).Changed(), want)
 		}
 	}
 	tu.Equal(t, tu.Must(cp.Client.CoreV1().ConfigMaps("default").Get(t.Context(), "two", metav1.GetOptions{}))(t).Labels["by"], "first")
@@ -96,7 +96,11 @@ spec: {group: example.com, scope: Cluster, names: {plural: widgets, kind: Widget
 		cp.PrependReactor("list", "pods", func(a k8stesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewForbidden(a.GetResource().GroupResource(), "", errors.New("no"))
 		})
-		_, err = workflow.Remove(ctx, cp, needed)
-		tu.Equal(t, errors.Is(err, manifests.ErrMayBeInUse), true)
+		// No pod needs these two, but they may own what one does.
+		tu.Must(workflow.Run(ctx, cp, users))(t)
+		for _, tasks := range [][]workflow.Task{needed, users} {
+			_, err = workflow.Remove(ctx, cp, tasks)
+			tu.Equal(t, errors.Is(err, manifests.ErrMayBeInUse), true)
+		}
 	})
 }

@@ -3,6 +3,7 @@ package manifests
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -38,8 +39,12 @@ func (s execution) plan(ctx context.Context, m Manifest, namespaceIsMissing bool
 		return p, &workflow.Error{Verb: "patch", Ref: m.Ref, Err: errors.New("it is being deleted; run again once it is gone")}
 	}
 	labels := apply.WithoutOwnership(m.textMap("metadata", "labels"))
+	managed := live != nil && live.GetLabels()[workflow.ManagedLabel] == "true"
 	if live == nil || s.Owns(live) {
 		labels = apply.Overlay(s.Labels, labels)
+	} else if managed {
+		// The server forgets a set that has no field in the object, and its owner would then delete it.
+		labels = apply.Overlay(labels, map[string]string{workflow.ManagedLabel: "true"})
 	}
 	m.Object.SetLabels(labels)
 
@@ -60,11 +65,16 @@ func (s execution) plan(ctx context.Context, m Manifest, namespaceIsMissing bool
 	_, setsStatus := m.Object.Object["status"]
 	left := s.leftByKubectl(next)
 	p.Action, p.Diff, p.fromKubectl = workflow.Updated, slices.Concat(diff(live, next, setsStatus), left), len(left) > 0
+	takenOver := apply.TakenOver(m.Ref.Group, live) && !apply.TakenOver(m.Ref.Group, m.Object)
 	switch {
-	case len(p.Diff) == 0:
-		p.Action, p.Diff = workflow.Unchanged, nil
-	case apply.TakenOver(m.Ref.Group, live) && !apply.TakenOver(m.Ref.Group, m.Object):
+	case len(p.Diff) > 0 && takenOver:
 		p.Action, p.Note = workflow.Kept, apply.TakenOverNote
+	case len(p.Diff) > 0:
+	case !takenOver && (managed || s.otherSet(live) != "") && !reflect.DeepEqual(fieldsOf(live, s.manager), fieldsOf(next, s.manager)):
+		// Without this write, another set could take away what this one declares.
+		p.Note = "only the record of what this set declares"
+	default:
+		p.Action, p.Diff = workflow.Unchanged, nil
 	}
 	return p, nil
 }

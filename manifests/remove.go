@@ -3,8 +3,11 @@ package manifests
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
@@ -35,7 +38,11 @@ func (s execution) remove(ctx context.Context, manifests []Manifest) error {
 		if t.live, err = s.get(ctx, m); err != nil {
 			return err
 		}
-		if t.action, t.note = apply.Removal(apply.Ref(m.Ref), t.live, s.Labels, s.All); t.action == apply.Deleted {
+		t.action, t.note = apply.Removal(apply.Ref(m.Ref), t.live, s.Labels, s.All)
+		if t.action == apply.Deleted && !s.All && s.otherSet(t.live) != "" {
+			t.action, t.note = apply.Kept, fmt.Sprintf("the set %q declares it", s.otherSet(t.live))
+		}
+		if t.action == apply.Deleted {
 			toDelete = append(toDelete, t)
 		}
 		targets = append(targets, t)
@@ -54,8 +61,42 @@ func (s execution) remove(ctx context.Context, manifests []Manifest) error {
 				return &workflow.Error{Verb: failure.Verb, Ref: t.Ref, Err: failure.Err}
 			}
 			t.action, t.note = result.Action, result.Note
+		} else if err := s.release(ctx, t); err != nil {
+			return err
 		}
 		s.Record(workflow.Entry{Ref: t.Ref, Action: workflow.Action(t.action), Note: t.note})
 	}
 	return nil
+}
+
+// otherSet names a set of manifests, other than this one, that declares live. It is empty if there is none.
+func (s execution) otherSet(live *unstructured.Unstructured) string {
+	for _, entry := range live.GetManagedFields() {
+		name, isSet := strings.CutPrefix(entry.Manager, managerPrefix)
+		if isSet && entry.Manager != s.manager {
+			return name
+		}
+	}
+	return ""
+}
+
+// release takes this set off the record of an object that stays, so that the set which is
+// removed last can delete it. The fields stay, since a surviving workload may read them.
+func (s execution) release(ctx context.Context, t target) error {
+	if t.live == nil || s.DryRun {
+		return nil
+	}
+	// The record does not matter where even the object's maker would keep it, as with a Namespace.
+	if action, _ := apply.Removal(apply.Ref(t.Ref), t.live, t.live.GetLabels(), false); action != apply.Deleted {
+		return nil
+	}
+	return s.patchLive(ctx, t.Manifest, func(live *unstructured.Unstructured) ([]byte, error) {
+		i := slices.IndexFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == s.manager })
+		if i < 0 {
+			return nil, nil
+		}
+		// The version makes the patch conflict if the entries have moved.
+		const patch = `[{"op": "replace", "path": "/metadata/resourceVersion", "value": %q}, {"op": "remove", "path": "/metadata/managedFields/%d"}]`
+		return fmt.Appendf(nil, patch, live.GetResourceVersion(), i), nil
+	})
 }

@@ -9,24 +9,25 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // CheckCluster makes the checks that the agent makes when it starts, and returns
 // why it would exit or lose its heartbeat. controlPlane must act as the agent.
-// The error may match [ErrRebuilt], [ErrClusterChanged] or [ErrNotPrepared].
+// The error may match [ErrRebuilt], [ErrClusterChanged], [ErrWouldUpload],
+// [ErrNotPrepared] or join.ErrAlreadyMember.
 func (a Agent) CheckCluster(ctx context.Context, controlPlane kubernetes.Interface) error {
 	name := a.Options.ClusterName
-	cluster, err := clusters.Get(ctx, controlPlane, name)
+	cluster, err := clusters.ForAgent(ctx, controlPlane, name, a.ID)
 	switch {
-	case err != nil:
-	case cluster == nil:
-		err = a.checkIDIsFree(ctx, controlPlane)
+	case err != nil, cluster == nil:
 	case cluster.DeletionTimestamp != nil:
 		err = fmt.Errorf("the Cluster %s is being deleted", name)
 	case cluster.Spec.ID != a.ID:
@@ -55,23 +56,70 @@ func (a Agent) CheckCluster(ctx context.Context, controlPlane kubernetes.Interfa
 
 // check is CheckCluster for an agent whose credentials have been verified.
 func (a Agent) check(ctx context.Context, controlPlane kubernetes.Interface) error {
+	if a.Credentials.Removed {
+		return fmt.Errorf("%s: %w", a.Credentials.User, rbac.ErrRemoved)
+	}
 	if lacks := a.Credentials.Lacks; len(lacks) > 0 {
-		return fmt.Errorf("%w: %s lacks rights, such as %s", ErrNotPrepared, karmada.AgentUserPrefix+a.Options.ClusterName, lacks[0])
+		return fmt.Errorf("%w: %s lacks rights, such as %s", ErrNotPrepared, a.Credentials.User, lacks[0])
 	}
 	return a.CheckCluster(ctx, controlPlane)
 }
 
-func (a Agent) checkIDIsFree(ctx context.Context, controlPlane kubernetes.Interface) error {
-	all, err := clusters.List(ctx, controlPlane)
-	for name, cluster := range all {
-		if a.ID != "" && cluster.Spec.ID == a.ID {
-			return fmt.Errorf("this cluster is a member already, as %q, and Karmada gives a cluster one name", name)
+// reportable are the values of flagReportSecrets that name a Secret. The first is an admin's token for the member.
+var reportable = []string{"KubeCredentials", "KubeImpersonator"}
+
+// stored returns the Cluster's reference to a reportable Secret, or nil.
+func stored(cluster *clusters.Cluster, kind string) *corev1.SecretReference {
+	if kind == reportable[0] {
+		return cluster.Spec.SecretRef
+	}
+	return cluster.Spec.ImpersonatorSecretRef
+}
+
+// withheld returns the flag that keeps an agent which has none from reporting
+// more Secrets than its Cluster holds, or "" if none is needed.
+func (a Agent) withheld(cluster *clusters.Cluster) string {
+	held := slices.DeleteFunc(slices.Clone(reportable), func(kind string) bool { return stored(cluster, kind) == nil })
+	if a.args.values(flagReportSecrets) != nil || len(held) == len(reportable) {
+		return ""
+	}
+	return flagReportSecrets + "=" + cmp.Or(strings.Join(held, ","), "None")
+}
+
+// follow takes from the member's Cluster what may have outlived the Deployment that
+// said it: which Secrets to report, and unless they are given, the endpoint and proxy.
+func (a *Agent) follow(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, given Options) error {
+	if len(a.Credentials.Lacks) > 0 {
+		return nil
+	}
+	cluster, err := clusters.Get(ctx, controlPlane, a.Options.ClusterName)
+	if cluster == nil || cluster.Spec.ID != a.ID {
+		return err
+	}
+	if a.Deployment == nil {
+		a.Options.APIEndpoint, a.Options.APIProxy = cmp.Or(given.APIEndpoint, cluster.Spec.APIEndpoint), cmp.Or(given.APIProxy, cluster.Spec.ProxyURL)
+	}
+	a.addedArg = a.withheld(cluster)
+	if a.addedArg != "" {
+		a.args = append(a.args, a.addedArg)
+	}
+	for _, kind := range reportable {
+		if ref := stored(cluster, kind); ref != nil && !a.reports(kind) {
+			step.Warnf("the agent does not report %s, but its Cluster refers to the %s until the control plane's admin removes that Secret and the reference", kind, secretRef(ref.Namespace, ref.Name))
 		}
 	}
-	return err
+	return nil
+}
+
+func (a Agent) reports(kind string) bool {
+	return a.args.values(flagReportSecrets) == nil || slices.Contains(a.args.list(flagReportSecrets), kind)
 }
 
 func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface, cluster *clusters.Cluster) error {
+	// It stores the Secrets before it updates the Cluster, so no missing right would stop it.
+	if flag := a.withheld(cluster); flag != "" {
+		return fmt.Errorf("%w, since it lacks %s", ErrWouldUpload, flag)
+	}
 	var changes []string
 	compare := func(field, old, next string) {
 		if old != next {
@@ -79,19 +127,22 @@ func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface,
 		}
 	}
 	o, spec := a.Options, cluster.Spec
-	compare("its sync mode", spec.SyncMode, karmada.PullMode)
 	compare("its endpoint", spec.APIEndpoint, o.APIEndpoint)
 	// The agent leaves these three as they are if it is given none.
 	compare("its provider", spec.Provider, cmp.Or(o.Provider, spec.Provider))
 	compare("its region", spec.Region, cmp.Or(o.Region, spec.Region))
 	zones := strings.Join(spec.Zones, ",")
 	compare("its zones", zones, cmp.Or(strings.Join(o.Zones, ","), zones))
-	if spec.SecretRef != nil {
-		compare("its cluster namespace", spec.SecretRef.Namespace, cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace))
-	}
-	if reported := parseArguments(o.ExtraArgs).list(flagReportSecrets); reported != nil &&
-		(slices.Contains(reported, "KubeCredentials") != (spec.SecretRef != nil) || slices.Contains(reported, "KubeImpersonator") != (spec.ImpersonatorSecretRef != nil)) {
-		changes = append(changes, "the Secrets that it reports")
+	// It sets the reference to each Secret that it reports, and clears none.
+	for _, kind := range reportable {
+		ref := stored(cluster, kind)
+		switch {
+		case !a.reports(kind):
+		case ref == nil:
+			changes = append(changes, "the Secrets that it reports, by adding "+kind)
+		default:
+			compare("the cluster namespace of "+kind, ref.Namespace, cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace))
+		}
 	}
 	if spec.ProxyURL != o.APIProxy {
 		// A proxy's URL may hold a password.

@@ -55,7 +55,9 @@ func parseArguments(words []string) arguments {
 	for _, word := range words {
 		switch last := len(args) - 1; {
 		case strings.HasPrefix(word, "-"):
-			args = append(args, "--"+strings.TrimLeft(word, "-"))
+			// The agent takes an underscore in a flag's name for a hyphen.
+			name, _, _ := strings.Cut(word, "=")
+			args = append(args, "--"+strings.ReplaceAll(strings.TrimLeft(name, "-"), "_", "-")+word[len(name):])
 		case last >= 0 && !strings.Contains(args[last], "="):
 			args[last] += "=" + word
 		}
@@ -105,14 +107,14 @@ func (o Options) command(live arguments) []string {
 		extra = extra.without(flagLeaseNamespace)
 	}
 	if o.ExtraArgs != nil {
-		reported := extra.value(flagReportSecrets)
+		reported := extra.values(flagReportSecrets)
 		extra = nil
 		for _, arg := range o.ExtraArgs {
 			extra = append(extra, escape(arg))
 		}
 		// Without this flag, an agent that keeps the member's credentials to itself would hand them over.
-		if reported != "" && extra.value(flagReportSecrets) == "" {
-			extra = append(extra, flagReportSecrets+"="+reported)
+		if reported != nil && parseArguments(extra).values(flagReportSecrets) == nil {
+			extra = append(extra, flagReportSecrets+"="+strings.Join(reported, ","))
 		}
 	}
 	controllers := extra.list(flagControllers)

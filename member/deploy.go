@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -31,7 +30,7 @@ type DeployOptions struct {
 // Deploy returns the task [DeployTask], which does nothing until it is run. It
 // installs the agent, upgrades it, adopts one that `karmadactl register` made, or
 // finishes an interrupted [Join]. It writes nothing if the credentials do not
-// work, or if the agent would exit.
+// work, if the agent would exit, or if the agent is another installer's.
 func Deploy(opts DeployOptions) workflow.Task {
 	if err := errors.Join(opts.Agent.problems(), checkWait(opts.Wait)); err != nil {
 		return workflow.Invalid(DeployTask, err)
@@ -40,8 +39,11 @@ func Deploy(opts DeployOptions) workflow.Task {
 }
 
 func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
-	live, err := Read(ctx, step.Client, d.Agent.Namespace)
+	live, err := read(ctx, step.Client, d.Agent.Namespace, cmp.Or(d.Agent.ClusterName, ptr.Deref(d.Credentials, join.Credentials{}).ClusterName))
 	if err != nil {
+		return err
+	}
+	if err := live.checkOurs(ctx, step.Client); err != nil {
 		return err
 	}
 	next, err := d.plan(live, endpointOf(step.Client))
@@ -51,6 +53,9 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	tasks := []workflow.Task{next.Options.namespaceTask()}
 	newSecret := fingerprint(next.Credentials) != fingerprint(live.Credentials)
 	if newSecret {
+		if live.foreignSecret != nil {
+			return live.foreignSecret
+		}
 		tasks = append(tasks, next.Credentials.SecretTask(next.Options.Namespace))
 	}
 	controlPlane, err := connect(next.Credentials)
@@ -60,9 +65,7 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 
 	switch next.Credentials, err = next.Credentials.Verify(ctx); {
 	case err == nil:
-		if live.Deployment == nil {
-			err = next.resume(ctx, controlPlane, d.Agent)
-		}
+		err = next.follow(ctx, step, controlPlane, d.Agent)
 		err = cmp.Or(err, next.check(ctx, controlPlane))
 	case d.Wait == 0 && ctx.Err() == nil && !errors.Is(err, join.ErrRejected) && (!newSecret || !live.hasSecret):
 		// The member's pods may have a way to the control plane that this machine lacks.
@@ -79,7 +82,7 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err != nil {
 		return err
 	}
-	if _, err := step.Run(ctx, append(tasks, next.Options.rbacTask(), next.Options.deploymentTask(fingerprint(next.Credentials)))); err != nil {
+	if _, err := step.Run(ctx, append(tasks, next.Options.rbacTask(), next.deploymentTask(false))); err != nil {
 		return err
 	}
 	return rollout.finish(ctx, step, d.Progress)
@@ -108,18 +111,6 @@ func (d DeployOptions) plan(live Agent, endpoint string) (Agent, error) {
 	creds.ClusterNamespace, creds.ProxyURL = next.Options.ClusterNamespace, next.Options.ProxyURL
 	next.Credentials, next.CredentialsErr = creds, nil
 	return next, err
-}
-
-// resume takes the endpoint and proxy from the member's Cluster, which has outlived its Deployment.
-func (a *Agent) resume(ctx context.Context, controlPlane kubernetes.Interface, given Options) error {
-	if len(a.Credentials.Lacks) > 0 {
-		return nil
-	}
-	cluster, err := clusters.Get(ctx, controlPlane, a.Options.ClusterName)
-	if cluster != nil && cluster.Spec.ID == a.ID {
-		a.Options.APIEndpoint, a.Options.APIProxy = cmp.Or(given.APIEndpoint, cluster.Spec.APIEndpoint), cmp.Or(given.APIProxy, cluster.Spec.ProxyURL)
-	}
-	return err
 }
 
 func checkWait(wait time.Duration) error {

@@ -37,7 +37,27 @@ func fingerprint(c join.Credentials) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-func (o Options) deploymentTask(fingerprint string) workflow.Task {
+// deploymentTask declares the agent's Deployment. A new one that is held has no pod until a later run.
+func (a Agent) deploymentTask(held bool) workflow.Task {
+	return a.Options.deploymentTask(fingerprint(a.Credentials), func(spec *appsv1.DeploymentSpec) {
+		if a.addedArg != "" {
+			agent := agentContainer(&spec.Template.Spec)
+			agent.Command = append(agent.Command, a.addedArg)
+		}
+		if held && (a.Deployment == nil || ptr.Deref(a.Deployment.Spec.Replicas, 1) == 0) {
+			spec.Replicas = ptr.To[int32](0)
+		}
+	})
+}
+
+// deploymentTask applies edits after [Options.shape].
+func (o Options) deploymentTask(fingerprint string, edits ...func(*appsv1.DeploymentSpec)) workflow.Task {
+	shape := func(spec *appsv1.DeploymentSpec) {
+		o.shape(spec, fingerprint)
+		for _, edit := range edits {
+			edit(spec)
+		}
+	}
 	labels := map[string]string{"app": karmada.AgentName}
 	declared := &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: karmada.AgentName, Labels: labels},
@@ -46,14 +66,14 @@ func (o Options) deploymentTask(fingerprint string) workflow.Task {
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}},
 		},
 	}
-	o.shape(&declared.Spec, fingerprint)
+	shape(&declared.Spec)
 	// What an admin has added to a live agent, such as a node selector or an environment variable, stays.
 	// The rule does that merge by itself, so the engine's annotation of declared fields is no reason to write.
 	return workflow.ObjectWithRule(DeploymentTask, declared, func(live, next *appsv1.Deployment) ([]string, error) {
 		if next.Annotations = nil; live != nil {
 			next.Annotations = maps.Clone(live.Annotations)
 			live.Spec.DeepCopyInto(&next.Spec)
-			o.shape(&next.Spec, fingerprint)
+			shape(&next.Spec)
 		}
 		return nil, nil
 	})

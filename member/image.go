@@ -70,6 +70,8 @@ func (a Agent) Renews() (renews, known bool, why string) {
 		return false, true, a.Options.Warnings()[0]
 	case on < 0 || off >= 0 && off < on:
 		return false, true, "the agent's " + renewalController + " controller is off"
+	case mountedKubeconfig(&a.Deployment.Spec.Template.Spec) != ownSource:
+		return false, true, "the agent renews only the key " + ownSource.key + " of the Secret " + ownSource.name + ", and mounts another"
 	case cmp.Or(args.value(flagSecretNamespace), karmada.SystemNamespace) != a.Options.Namespace:
 		return false, true, "the agent looks for its Secret in another namespace; see its " + flagSecretNamespace
 	case !known:

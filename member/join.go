@@ -9,6 +9,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -63,27 +64,37 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 	}
 
 	// The Deployment is written whatever the control plane says, so that it holds the options for a later Deploy.
+	// An agent that has not passed the check gets no pod: it might crash, or upload what it should not.
+	checkErr := next.follow(ctx, step, controlPlane, next.Options)
+	if checkErr == nil {
+		checkErr = next.check(ctx, controlPlane)
+	}
+	if errors.Is(checkErr, join.ErrAlreadyMember) {
+		return checkErr
+	}
 	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), applyTimeout)
 	defer cancel()
 	rollout, rolloutErr := begin(detached, step.Client, controlPlane, live, next, j.Wait)
-	_, err = step.Run(detached, []workflow.Task{next.Options.rbacTask(), next.Options.deploymentTask(fingerprint(next.Credentials))})
-	if err == nil {
-		err = cmp.Or(next.check(ctx, controlPlane), rolloutErr)
-	}
+	_, err = step.Run(detached, []workflow.Task{next.Options.rbacTask(), next.deploymentTask(checkErr != nil)})
+	err = cmp.Or(err, checkErr, rolloutErr)
 	if err == nil {
 		err = rollout.finish(ctx, step, j.Join.Progress)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrRebuilt) && !errors.Is(err, rbac.ErrRemoved) {
 		return fmt.Errorf("%w\n%w", err, ErrUnfinished)
 	}
-	return nil
+	return err
 }
 
 // obtain makes the checks, and then gets and stores the credentials.
 func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, next Agent, err error) {
 	ctx, cancel := withTimeout(ctx, j.Join.Timeout)
 	defer cancel()
-	if live, err = Read(ctx, step.Client, j.Agent.Namespace); err != nil {
+	live, err = read(ctx, step.Client, j.Agent.Namespace, j.Join.ClusterName)
+	if err != nil {
+		return live, next, err
+	}
+	if err := cmp.Or(live.checkOurs(ctx, step.Client), live.foreignSecret); err != nil {
 		return live, next, err
 	}
 	// Validate has seen that it parses.

@@ -85,7 +85,7 @@ func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
 		tu.Equal(t, len(tu.Must(w.member.CoreV1().ServiceAccounts("").List(t.Context(), metav1.ListOptions{}))(t).Items), 0)
 	}
 	limited := serve(t, bootstraptest.NotKarmada)
-	tu.Must(workflow.Run(t.Context(), limited, []workflow.Task{rbac.Grant("reader", rbacv1.Subject{Kind: "User", Name: "me"}, []workflow.Permission{{Verb: "get", Group: "*", Resource: "*"}})}))(t)
+	tu.Must(workflow.Run(t.Context(), limited, []workflow.Task{rbac.Grant("reader", rbacv1.Subject{Kind: "User", Name: "me"}, []workflow.Permission{{Verb: "get", Group: "*", Resource: "*"}, {Verb: "list", Group: "apps", Resource: "deployments"}})}))(t)
 	w.useMember(limited.ConfigFor("me"))
 	w.fails(member.Join(plain), nil, "the token was not used", "forbidden")
 	tu.Equal(t, w.csrs(), 0)
@@ -136,6 +136,7 @@ func TestAPlainTokenDoesNotTakeTheNameOfAnotherCluster(t *testing.T) {
 	tu.RunAgents(t, w.memberConfig, tu.StandInAgent)
 	w.fails(member.Join(member.JoinOptions{Join: w.join, Agent: member.Options{Image: image}, Wait: long}), member.ErrRebuilt, id)
 	// The check foresaw what the agent does.
+	w.patchDeployment(`{"spec": {"replicas": 1}}`)
 	w.exits("has the ID")
 	// Nor does that cluster's leaving take the Cluster.
 	tu.Contains(t, w.run(member.Leave(member.LeaveOptions{})).String(), "Cluster a kept", "Deployment karmada-system/karmada-agent deleted")

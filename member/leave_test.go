@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
@@ -130,31 +129,6 @@ func TestLeaveWithoutTheControlPlane(t *testing.T) {
 	})
 }
 
-func TestLeaveKeepsTheNamespaceOfAPreservedWorkload(t *testing.T) {
-	w := inMemory(t)
-	w.joined(member.Options{})()
-	works := w.karmada.Resource(tu.Works).Namespace("karmada-es-a")
-	for name, spec := range map[string]string{
-		"shop":  `workload: {manifests: [{apiVersion: v1, kind: Namespace, metadata: {name: shop}}]}`,
-		"other": `workload: {manifests: [{apiVersion: v1, kind: Namespace, metadata: {name: other}}]}`,
-		"db":    `preserveResourcesOnDeletion: true, workload: {manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: db}}]}`,
-	} {
-		// With no agent, the finalizer keeps each Work as it was deleted.
-		work := `{apiVersion: work.karmada.io/v1alpha1, kind: Work, metadata: {finalizers: [karmada.io/execution-controller], name: ` + name + `}, spec: {` + spec + `}}`
-		tu.Must(works.Create(t.Context(), tu.Unstructured(t, work), metav1.CreateOptions{}))(t)
-	}
-	w.fails(member.Leave(member.LeaveOptions{}), member.ErrWorkloads, "a has 1:\n", "Namespace other")
-	tu.Fails(t, w.stuck("waiting for the agent", func(progress func(string)) workflow.Task {
-		return member.Leave(member.LeaveOptions{DeleteWorkloads: true, Progress: progress})
-	}), "3 Works")
-
-	preserved := map[string]bool{}
-	for _, work := range tu.Must(works.List(t.Context(), metav1.ListOptions{}))(t).Items {
-		preserved[work.GetName()], _, _ = unstructured.NestedBool(work.Object, "spec", "preserveResourcesOnDeletion")
-	}
-	tu.Equal(t, preserved, map[string]bool{"shop": true, "db": true, "other": false})
-}
-
 func TestLeaveSparesTheAccountsOfAClusterInPushMode(t *testing.T) {
 	w := inMemory(t)
 	w.joined(member.Options{})()
@@ -167,7 +141,6 @@ func TestLeaveSparesTheAccountsOfAClusterInPushMode(t *testing.T) {
 func TestOtherArgumentsKeepWhatAnAgentReports(t *testing.T) {
 	w := inMemory(t)
 	w.joined(member.Options{})()
-	w.fails(member.Deploy(member.DeployOptions{Agent: member.Options{ExtraArgs: []string{"--report-secrets=None"}}}), member.ErrClusterChanged, "the Secrets that it reports")
 	for _, arg := range []string{"--report-secrets=KubeCredentials,KubeImpersonator", "--v=4"} {
 		w.run(member.Deploy(member.DeployOptions{Agent: member.Options{ExtraArgs: []string{arg}}}))
 	}

@@ -41,12 +41,17 @@ var (
 	ErrOtherNamespace = errors.New("the agent is in another namespace")
 	// ErrOtherAgent means that the member's agent has another name or another control plane.
 	ErrOtherAgent = errors.New("this cluster already has another agent")
+	// ErrForeignAgent means that Helm or another tool owns the agent, which is therefore not changed.
+	ErrForeignAgent = errors.New("the agent belongs to another installer")
 	// ErrNotPrepared means that the control plane lacks rights or namespaces that the agent needs.
 	ErrNotPrepared = errors.New("the control plane is not prepared for this agent")
 	// ErrRebuilt means that the Cluster of the agent's name has another cluster's ID.
 	ErrRebuilt = errors.New("the name belongs to another cluster, or to this one before it was rebuilt")
 	// ErrClusterChanged means that the agent would have to update its Cluster, and may not.
 	ErrClusterChanged = errors.New("the agent may not update its Cluster")
+	// ErrWouldUpload means that the agent's defaults would give the control plane credentials
+	// for the member that its Cluster does not hold. [Deploy] mends that.
+	ErrWouldUpload = errors.New("the agent uploads credentials for the member that its Cluster does not hold")
 	// ErrNotReady means that the wait for a Ready Cluster failed, or that the member must be Ready and is not.
 	ErrNotReady = errors.New("the member is not Ready")
 	// ErrUnfinished matches an error of [Join] that came after the credentials were stored.

@@ -18,7 +18,7 @@ func Describe(ctx context.Context, client kubernetes.Interface, opts Options) (j
 	if err := opts.Validate(); err != nil {
 		return join.Cluster{}, err
 	}
-	live, err := Read(ctx, client, opts.Namespace)
+	live, err := read(ctx, client, opts.Namespace, opts.ClusterName)
 	if err != nil {
 		return join.Cluster{}, err
 	}
@@ -27,14 +27,11 @@ func Describe(ctx context.Context, client kubernetes.Interface, opts Options) (j
 
 // with returns the agent as it will be once opts are applied, but for its credentials.
 func (a Agent) with(opts Options, endpoint string) (Agent, error) {
-	var args arguments
-	if a.Deployment != nil {
-		args = argumentsOf(agentContainer(&a.Deployment.Spec.Template.Spec))
-	}
 	if a.Options = a.merge(opts, endpoint); a.Options.Image == "" {
 		return Agent{}, invalid(ErrNoImage)
 	}
-	a.LeaseNamespace = cmp.Or(parseArguments(a.Options.command(args)).value(flagLeaseNamespace), karmada.SystemNamespace)
+	a.args = parseArguments(a.Options.command(a.args))
+	a.LeaseNamespace = cmp.Or(a.args.value(flagLeaseNamespace), karmada.SystemNamespace)
 	return a, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
@@ -19,12 +20,12 @@ import (
 // running, such as an image that cannot be pulled or the last words of a crash.
 // What it cannot read is a line too. It returns none if all pods are ready.
 func PodProblems(ctx context.Context, client kubernetes.Interface, namespace string) []string {
-	deployment, err := getDeployment(ctx, client, namespace)
+	deployment, err := findDeployment(ctx, client, namespace, "")
 	switch {
 	case err != nil:
 		return []string{"the agent's pods cannot be read: " + redact.Line(err.Error())}
 	case deployment == nil:
-		return []string{deploymentRef(namespace).String() + " does not exist"}
+		return []string{deploymentRef(namespace, karmada.AgentName).String() + " does not exist"}
 	case ptr.Deref(deployment.Spec.Replicas, 1) == 0:
 		return []string{"the agent is scaled to 0 replicas"}
 	}

@@ -29,8 +29,8 @@ type RenewOptions struct {
 // Renew returns the task [RenewTask], which does nothing until it is run. With
 // the agent's own credentials it gets a new certificate and the published CAs,
 // proves them, stores them and restarts the agent. It changes nothing else about
-// the agent, so it suits one of any version, whoever manages it. A dry run
-// proves the present credentials, and asks for no certificate.
+// the agent, so it suits one of any version, also under GitOps, as long as
+// the Secret is its own. A dry run proves the present credentials, and asks for no certificate.
 func Renew(opts RenewOptions) workflow.Task {
 	if err := errors.Join(dnslabel.CheckOptional("namespace", opts.Namespace), checkWait(opts.Wait)); err != nil {
 		return workflow.Invalid(RenewTask, err)
@@ -57,8 +57,8 @@ func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
 	} else if _, err := step.Run(ctx, []workflow.Task{next.Credentials.SecretTask(namespace)}); err != nil {
 		return err
 	}
-	if live.Deployment == nil {
-		step.Warnf("%s does not exist, so restart the agent yourself", deploymentRef(namespace))
+	if live.Deployment == nil || live.Deployment.Name != karmada.AgentName {
+		step.Warnf("%s does not exist, so restart the agent yourself", deploymentRef(namespace, karmada.AgentName))
 		return nil
 	}
 	if err := restart(ctx, step, namespace, fingerprint(next.Credentials)); err != nil {
@@ -71,8 +71,14 @@ func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
 func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (live, next Agent, err error) {
 	ctx, cancel := withTimeout(ctx, r.Renew.Timeout)
 	defer cancel()
-	if live, err = Read(ctx, step.Client, r.Namespace); err != nil || live.CredentialsErr != nil {
-		return live, next, cmp.Or(err, live.CredentialsErr)
+	live, err = Read(ctx, step.Client, r.Namespace)
+	switch {
+	case err != nil:
+		return live, next, err
+	case live.source != ownSource || live.foreignSecret != nil:
+		return live, next, cmp.Or(live.Foreign, live.foreignSecret)
+	case live.CredentialsErr != nil:
+		return live, next, live.CredentialsErr
 	}
 	if next = live; len(r.Renew.CA) > 0 {
 		next.Credentials.CA = r.Renew.CA
@@ -97,7 +103,7 @@ func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (live, ne
 }
 
 func restart(ctx context.Context, step *workflow.Step, namespace, fingerprint string) error {
-	ref := deploymentRef(namespace)
+	ref := deploymentRef(namespace, karmada.AgentName)
 	patch := fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {%q: %q}}}}}`, credentialsAnnotation, fingerprint)
 	if !step.DryRun {
 		err := workflow.Do(ctx, "patch", ref, func() error {

@@ -21,6 +21,7 @@ func TestOnRealServers(t *testing.T) {
 	cp, cluster := tu.Start(t, tu.Options{}), tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
 	cp.StartApprover(t)
 	w := newWorld(t, cp.Admin(), cluster.Admin())
+	w.takesOnlyWhatIsOurs(cluster)
 	w.adoptsAnAgentOfRegister()
 	w.run(member.Leave(member.LeaveOptions{Namespace: "agents"}))
 

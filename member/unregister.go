@@ -25,7 +25,7 @@ const concurrentDeletes = 16
 var errPushed = errors.New("the cluster is a member in Push mode")
 
 // unregister does the control plane's part of leaving, as the agent.
-func (l LeaveOptions) unregister(ctx context.Context, step *workflow.Step, live Agent) error {
+func (l LeaveOptions) unregister(ctx context.Context, step *workflow.Step, live Agent, sharesImpersonator bool) error {
 	// This also outlasts the moment in which a restarting server refuses everyone.
 	creds, err := live.Credentials.Verify(ctx)
 	if err != nil {
@@ -57,7 +57,7 @@ func (l LeaveOptions) unregister(ctx context.Context, step *workflow.Step, live 
 
 	// The agent's rights to its Works go with the Cluster, so they are deleted first.
 	if cluster.DeletionTimestamp == nil {
-		if err := l.deleteWorks(ctx, step, controlPlane, cluster); err != nil {
+		if err := l.deleteWorks(ctx, step, controlPlane, cluster, sharesImpersonator); err != nil {
 			return err
 		}
 	}
@@ -81,12 +81,19 @@ func (l LeaveOptions) unregister(ctx context.Context, step *workflow.Step, live 
 	return nil
 }
 
-func (l LeaveOptions) deleteWorks(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, cluster *clusters.Cluster) error {
+func (l LeaveOptions) deleteWorks(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, cluster *clusters.Cluster, sharesImpersonator bool) error {
+	// The impersonator's role and binding come from Works.
+	shared := func(kind, name string) bool {
+		return sharesImpersonator && name == impersonator && strings.HasPrefix(kind, "ClusterRole")
+	}
 	deleted := map[types.UID]bool{}
 	// Each pass checks again, since the control plane may propagate more meanwhile.
 	return request.Poll(ctx, l.Timeout, func(ctx context.Context) error {
 		works, err := clusters.Works(ctx, controlPlane, cluster.Name)
 		if err != nil || len(works) == 0 {
+			return request.Stop(err)
+		}
+		if err := clusters.MarkForeign(ctx, step.Client, works, shared); err != nil {
 			return request.Stop(err)
 		}
 		if err := clusters.RefuseWorkloads(cluster.Name, clusters.Workloads(works...)); err != nil && !l.DeleteWorkloads {
@@ -96,10 +103,12 @@ func (l LeaveOptions) deleteWorks(ctx context.Context, step *workflow.Step, cont
 			return request.Stop(fmt.Errorf("%w, and only a working agent can finish the deletion of its %d Works", ErrNotReady, len(works)))
 		}
 		fresh := slices.DeleteFunc(slices.Clone(works), func(work clusters.Work) bool { return deleted[work.UID] })
-		if !step.DryRun && len(fresh) > 0 {
-			if err := clusters.PreserveNamespaces(ctx, controlPlane, fresh); err != nil {
+		if !step.DryRun {
+			if err := clusters.Spare(ctx, controlPlane, works); err != nil {
 				return request.Stop(err)
 			}
+		}
+		if !step.DryRun && len(fresh) > 0 {
 			var group errgroup.Group
 			group.SetLimit(concurrentDeletes)
 			for _, work := range fresh {

@@ -67,11 +67,16 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 		return nil
 	}
 	agent := r.next
-	if err := agent.readDeployment(ctx, r.member); err != nil {
+	deployment, err := getDeployment(ctx, r.member, agent.Options.Namespace)
+	if err != nil {
 		return err
 	}
+	agent.Deployment = nil
+	if deployment != nil {
+		agent.setDeployment(deployment)
+	}
 	creds := agent.Credentials
-	expires := fmt.Sprintf("the certificate of %s expires on %s", karmada.AgentUserPrefix+creds.ClusterName, creds.Expires.UTC().Format(time.RFC3339))
+	expires := fmt.Sprintf("the certificate of %s expires on %s", creds.User, creds.Expires.UTC().Format(time.RFC3339))
 	switch renews, known, why := agent.Renews(); {
 	case known && !renews:
 		step.Warnf("%s, and will not renew: %s", expires, why)
@@ -89,7 +94,7 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 	}
 
 	var last string
-	err := request.Poll(ctx, r.wait, func(ctx context.Context) error {
+	err = request.Poll(ctx, r.wait, func(ctx context.Context) error {
 		err := r.ready(ctx)
 		if err == nil || ctx.Err() != nil {
 			return err

@@ -110,7 +110,8 @@ func TestTheWorkAgentGetsExactlyTheRightsThatManifestsNeed(t *testing.T) {
 {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: addon}, roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: addon}}`)))(t)
 	config := spoke.As(t, "work-agent")
 	agent, dynamicAgent := tu.Client(t, config), tu.Must(dynamic.NewForConfig(config))(t)
-	work := []workflow.Task{manifests.Task("work", dynamicAgent, objects, manifests.Options{Namespace: "default"})}
+	// A work agent deletes without looking at what is in use.
+	work := []workflow.Task{manifests.Task("work", dynamicAgent, objects, manifests.Options{Namespace: "default", Force: true})}
 	_, err := workflow.Run(ctx, agent, work)
 	tu.Equal(t, apierrors.IsForbidden(err), true)
 

@@ -16,12 +16,8 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-const (
-	// maxAgentGets is the most agents that are read one by one.
-	maxAgentGets = 10
-	// largePage suits a list of which only names and a few rules are kept.
-	largePage = 10000
-)
+// maxAgentGets is the most agents that are read one by one.
+const maxAgentGets = 10
 
 // ExistingAgentOptions returns, for each of the clusters whose agent has rights,
 // the options that those rights were made with. A few names cost a few gets,
@@ -30,8 +26,8 @@ func ExistingAgentOptions(ctx context.Context, client kubernetes.Interface, name
 	inv := newInventory()
 	if len(names) > maxAgentGets {
 		err := errors.Join(
-			collect(ctx, inv, "ClusterRole", inLargePages(request.Once(client).RbacV1().ClusterRoles().List)),
-			collect(ctx, inv, "RoleBinding", inLargePages(request.Once(client).RbacV1().RoleBindings(metav1.NamespaceAll).List)))
+			collect(ctx, inv, "ClusterRole", request.InLargePages(request.Once(client).RbacV1().ClusterRoles().List)),
+			collect(ctx, inv, "RoleBinding", request.InLargePages(request.Once(client).RbacV1().RoleBindings(metav1.NamespaceAll).List)))
 		if err != nil {
 			return nil, err
 		}
@@ -45,18 +41,11 @@ func ExistingAgentOptions(ctx context.Context, client kubernetes.Interface, name
 	agents, existing := inv.agents(), map[string]AgentOptions{}
 	for _, name := range names {
 		if namespaces, found := agents[name]; found {
-			status := inv.compare(name, namespaces, nil)
+			status := inv.compare(agent{cluster: name}, namespaces, nil)
 			existing[name] = AgentOptions{ClusterNamespace: status.ClusterNamespace, UpdateCluster: status.UpdateCluster}
 		}
 	}
 	return existing, nil
-}
-
-func inLargePages[L any](list func(context.Context, metav1.ListOptions) (L, error)) func(context.Context, metav1.ListOptions) (L, error) {
-	return func(ctx context.Context, opts metav1.ListOptions) (L, error) {
-		opts.Limit = largePage
-		return list(ctx, opts)
-	}
 }
 
 // getAgent adds an agent's ClusterRole and, if it has one, the binding of its Secret role.

@@ -1,16 +1,17 @@
 package rbac
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
@@ -30,6 +31,10 @@ const (
 // AgentStatus compares one agent's rights with the standard ones, which include the recorded [AgentRules].
 type AgentStatus struct {
 	Name string `json:"name"`
+	// User has the rights. It is empty if they wait for an invitation to be used, or are missing.
+	User string `json:"user,omitempty"`
+	// Removed is true if the agent was shut out, and no other has been admitted. It then lacks nothing.
+	Removed bool `json:"removed,omitempty"`
 	// ClusterNamespace is where its Secret role is, and empty if it has none.
 	ClusterNamespace string   `json:"clusterNamespace"`
 	Cluster          Presence `json:"cluster"`
@@ -43,7 +48,7 @@ type AgentStatus struct {
 }
 
 // ListAgents returns, by name, every agent that has any of its six RBAC objects,
-// whoever made them, and every pull-mode Cluster whose agent has none.
+// whoever made them, every pull-mode Cluster whose agent has none, and every removed agent.
 func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus, error) {
 	inv, err := readInventory(ctx, client)
 	if err != nil {
@@ -73,10 +78,27 @@ func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus
 			namespaces[name] = nil
 		}
 	}
+	removed := agentuser.RemovedIn(inv.roles[rbacRef("ClusterRole", "", agentuser.RecordName)])
+	for name := range removed {
+		if _, known := namespaces[name]; !known && removed.Has(name) {
+			namespaces[name] = nil
+		}
+	}
 	statuses := make([]AgentStatus, 0, len(namespaces))
 	for _, name := range slices.Sorted(maps.Keys(namespaces)) {
-		status := inv.compare(name, namespaces[name], added)
-		if _, present := registered[name]; present {
+		a := agent{cluster: name}
+		for _, ref := range agentuser.Deciding(name) {
+			a.user = cmp.Or(a.user, removed.Holder(name, inv.bindings[ref].subjects))
+		}
+		status := inv.compare(a, namespaces[name], added)
+		status.User, status.Removed = a.user, a.user == "" && removed.Has(name)
+		_, present := registered[name]
+		if status.Removed {
+			status.Lacks = nil
+		} else if present && a.user == "" && len(status.Lacks) == 0 {
+			status.Lacks = []string{"its roles are bound to no agent"}
+		}
+		if present {
 			status.Cluster = ClusterPresent
 		} else if clustersErr != nil {
 			status.Cluster = ClusterUnknown
@@ -89,12 +111,9 @@ func ListAgents(ctx context.Context, client kubernetes.Interface) ([]AgentStatus
 // agents returns, for each agent in inv, the sorted namespaces that hold its Secret role or binding.
 func (inv inventory) agents() map[string][]string {
 	namespaces := map[string][]string{}
-	table := AgentOptions{}.roles("")
 	for _, ref := range slices.AppendSeq(slices.Collect(maps.Keys(inv.roles)), maps.Keys(inv.bindings)) {
-		rest, ours := strings.CutPrefix(ref.Name, prefix)
-		cluster, suffix, _ := strings.Cut(rest, ":")
-		row := slices.IndexFunc(table, func(role agentRole) bool { return role.name == prefix+":"+suffix })
-		if !ours || row < 0 {
+		cluster, row := splitRoleName(ref.Name)
+		if row < 0 {
 			continue
 		}
 		found := namespaces[cluster]
@@ -106,8 +125,8 @@ func (inv inventory) agents() map[string][]string {
 	return namespaces
 }
 
-func (inv inventory) compare(cluster string, namespaces []string, added *AgentRules) AgentStatus {
-	opts := AgentOptions{Rules: added}
+func (inv inventory) compare(a agent, namespaces []string, added *AgentRules) AgentStatus {
+	cluster, opts := a.cluster, AgentOptions{Rules: added}
 	if len(namespaces) > 0 && !slices.Contains(namespaces, DefaultClusterNamespace) {
 		opts.ClusterNamespace = namespaces[0]
 	}
@@ -115,9 +134,9 @@ func (inv inventory) compare(cluster string, namespaces []string, added *AgentRu
 	if len(namespaces) > 0 {
 		status.ClusterNamespace = opts.namespace()
 	}
-	standard := newInventory(opts.rights(cluster)...)
+	standard := newInventory(opts.rights(a)...)
 	opts.UpdateCluster = true
-	widest := newInventory(opts.rights(cluster)...)
+	widest := newInventory(opts.rights(a)...)
 	say := func(lines *[]string, ref workflow.Ref, texts ...string) {
 		for _, text := range texts {
 			*lines = append(*lines, ref.String()+": "+text)
@@ -152,11 +171,11 @@ func (inv inventory) compare(cluster string, namespaces []string, added *AgentRu
 		case live.role != want.role:
 			say(&status.Lacks, ref, "does not bind "+want.role.String())
 			say(&status.Excess, ref, "binds "+live.role.String())
-		case !slices.Contains(live.subjects, want.subjects[0]):
+		case a.user != "" && !slices.Contains(live.subjects, user(a.user)):
 			say(&status.Lacks, ref, "does not name the agent")
 		}
 		for _, subject := range live.subjects {
-			if subject != want.subjects[0] {
+			if subject != user(a.user) {
 				say(&status.Excess, ref, fmt.Sprintf("also names %s %s", subject.Kind, subject.Name))
 			}
 		}

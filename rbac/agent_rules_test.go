@@ -32,8 +32,7 @@ func parseRules(t *testing.T, text string) *rbac.AgentRules {
 
 // asGenerator puts opts in force, and returns the generator's client.
 func asGenerator(t *testing.T, cp *tu.ControlPlane, opts rbac.GeneratorOptions) kubernetes.Interface {
-	_, rights := opts.Stages()
-	run(t, cp.Client, rbac.Generator(opts), rbac.WaitInForce(time.Minute, rights))
+	run(t, cp.Client, rbac.Generator(opts), rbac.WaitInForce(time.Minute, rbac.Generator(opts)))
 	return tu.Client(t, cp.As(t, tu.Generator, rbac.AgentGroup))
 }
 
@@ -52,9 +51,18 @@ func TestParseAgentRules(t *testing.T) {
 	rule := func(fields string) string { return "clusterRole: [{" + fields + "}]" }
 	for text, reason := range map[string]string{
 		strings.Repeat("#", 32<<10+1): "limit of 32 KiB",
-		rule(`apiGroups: [a], verbs: [get], resources: [b, c, d], resourceNames: [` + strings.Repeat("x", 15<<10) + `]`): "limit of 32 KiB",
-		rule(`apiGroups: [""], resources: [groups], verbs: [impersonate], resourceNames: ["system:masters"]`):            "impersonate on groups",
-		`secretRole: [{apiGroups: [""], resources: [secrets], verbs: [list]}]`:                                           "every member's credentials",
+		rule(`apiGroups: [a], verbs: [get], resources: [b, c, d], resourceNames: [` + strings.Repeat("x", 15<<10) + `]`):   "limit of 32 KiB",
+		rule(`apiGroups: [""], resources: [groups], verbs: [impersonate], resourceNames: ["system:masters"]`):              `allows "impersonate"`,
+		`secretRole: [{apiGroups: [""], resources: [secrets], verbs: [list]}]`:                                             "every member's credentials",
+		`secretRole: [{apiGroups: [""], resources: [secrets], verbs: [patch]}]`:                                            "every member's credentials",
+		`workRole: [{apiGroups: [""], resources: [serviceaccounts], verbs: [impersonate]}]`:                                `allows "impersonate"`,
+		rule(`apiGroups: [authentication.k8s.io], resources: [users], verbs: ["impersonate:user-info"]`):                   `allows "impersonate:user-info"`,
+		rule(`apiGroups: [""], resources: [secrets], verbs: ["impersonate-on:user-info:get"]`):                             `allows "impersonate-on:user-info:get"`,
+		rule(`apiGroups: [authentication.k8s.io], resources: [groups], verbs: ["*"]`):                                      "impersonate:user-info on groups",
+		rule(`apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/clusteragent], verbs: [create]`):    "could become an admin",
+		rule(`apiGroups: [certificates.k8s.io], resources: [signers], verbs: [approve]`):                                   "approve on signers",
+		rule(`apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicybindings], verbs: [delete]`): "could become an admin",
+		rule(`apiGroups: [work.karmada.io], resources: [works], verbs: [create]`):                                          "create on works",
 		"rules: []":                       `unknown field "rules"`,
 		"workRole: []\nworkRole: []":      "already set",
 		addedRules + "---\n" + addedRules: "a second document",
@@ -137,7 +145,7 @@ func TestTheConfinedGeneratorMayGiveRecordedRulesAndNoOthers(t *testing.T) {
 	tu.Equal(t, tu.Must(rbac.AuditGenerator(t.Context(), cp.Client, recorded))(t), nil)
 
 	agents := tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t)
-	tu.Equal(t, agents[0], rbac.AgentStatus{Name: "newer", ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent})
+	tu.Equal(t, agents[0], rbac.AgentStatus{Name: "newer", User: rbac.AgentUser("newer"), ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent})
 	tu.Contains(t, strings.Join(agents[1].Lacks, "\n"), "get, update on configmaps named older-state", "agent-work: patch on works")
 
 	// The most rules that are allowed, each apart, stay within the server's limit on a policy's cost.

@@ -39,10 +39,12 @@ func TestRemoveTakesSixObjectsWhoeverMadeThemAndWherever(t *testing.T) {
 
 	report := run(t, cp.Client, rbac.RemoveAgents(rbac.AgentOptions{}, "a", "b"))
 	tu.Equal(t, strings.Count(report.String(), " deleted\n"), 12)
-	tu.Contains(t, report.String(), "RoleBinding elsewhere/system:karmada:b:agent-secret deleted", "restores these rights")
-	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t), []rbac.AgentStatus{{Name: "c", ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
+	tu.Contains(t, report.String(), "RoleBinding elsewhere/system:karmada:b:agent-secret deleted")
+	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t), []rbac.AgentStatus{{Name: "c", User: rbac.AgentUser("c"), ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
 	tu.Must(cp.Client.CoreV1().Namespaces().Get(t.Context(), "karmada-es-a", metav1.GetOptions{}))(t)
 	tu.Equal(t, run(t, cp.Client, rbac.RemoveAgents(rbac.AgentOptions{}, "a", "b")).Changed(), false)
+	// It is for members that leave in good order, and shuts nobody out.
+	tu.Equal(t, run(t, cp.Client, rbac.Agents(rbac.AgentOptions{}, "a")).Changed(), true)
 }
 
 func TestRemoveNoticesRightsThatComeBack(t *testing.T) {
@@ -70,13 +72,13 @@ func TestListAgents(t *testing.T) {
 	got[3].Lacks = nil
 	const standard = "karmada-cluster"
 	tu.Equal(t, got, []rbac.AgentStatus{
-		{Name: "fine", ClusterNamespace: "elsewhere", Cluster: rbac.ClusterPresent, UpdateCluster: true},
-		{Name: "gone", ClusterNamespace: standard, Cluster: rbac.ClusterAbsent},
-		{Name: "lacking", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Lacks: []string{
+		{Name: "fine", User: rbac.AgentUser("fine"), ClusterNamespace: "elsewhere", Cluster: rbac.ClusterPresent, UpdateCluster: true},
+		{Name: "gone", User: rbac.AgentUser("gone"), ClusterNamespace: standard, Cluster: rbac.ClusterAbsent},
+		{Name: "lacking", User: rbac.AgentUser("lacking"), ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Lacks: []string{
 			"Role karmada-cluster/system:karmada:lacking:agent-secret: create on secrets", "RoleBinding karmada-es-lacking/system:karmada:lacking:agent-work: missing",
 		}},
 		{Name: "none", Cluster: rbac.ClusterPresent},
-		{Name: "wide", ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Excess: []string{
+		{Name: "wide", User: rbac.AgentUser("wide"), ClusterNamespace: standard, Cluster: rbac.ClusterPresent, Excess: []string{
 			"ClusterRoleBinding system:karmada:wide:agent: also names Group guests", "Role karmada-cluster/system:karmada:wide:agent-secret: * on secrets",
 		}},
 	})
@@ -84,6 +86,6 @@ func TestListAgents(t *testing.T) {
 	client := tu.NewFake()
 	run(t, client, rbac.Agents(rbac.AgentOptions{}, "a"))
 	run(t, client, rbac.Agents(rbac.AgentOptions{ClusterNamespace: "elsewhere"}, "a"))
-	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), client))(t), []rbac.AgentStatus{{Name: "a", ClusterNamespace: standard, Cluster: rbac.ClusterUnknown,
+	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), client))(t), []rbac.AgentStatus{{Name: "a", User: rbac.AgentUser("a"), ClusterNamespace: standard, Cluster: rbac.ClusterUnknown,
 		Excess: []string{"Role elsewhere/system:karmada:a:agent-secret: a second Secret role, beside that in karmada-cluster"}}})
 }

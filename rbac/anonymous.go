@@ -1,10 +1,8 @@
 package rbac
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"slices"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
@@ -23,11 +21,11 @@ func AnonymousRead() workflow.Task { return clusterInfoReaders(nil) }
 func NoAnonymousRead(on bool) workflow.Task { return clusterInfoReaders(&on) }
 
 func clusterInfoReaders(noAnonymous *bool) workflow.Task {
-	offline := workflow.Objects(AnonymousReadTask, readerObjects(noAnonymous != nil && *noAnonymous)...)
-	// The objects are fixed, and valid.
-	needs, _ := workflow.Permissions([]workflow.Task{offline})
+	named, objs := choices.Flag(choices.NoAnonymousRead, noAnonymous), readerObjects(noAnonymous != nil && *noAnonymous)
+	choices.Stamp(objs[1], choices.Anonymous, named)
+	offline := workflow.Objects(AnonymousReadTask, objs...)
 	apply := func(ctx context.Context, step *workflow.Step) error {
-		return choices.Follow(ctx, step, choices.Anonymous, choices.Flag(choices.NoAnonymousRead, noAnonymous), putReaders)
+		return choices.Follow(ctx, step, choices.Anonymous, named, putReaders)
 	}
 	remove := func(ctx context.Context, step *workflow.Step) error {
 		report, err := step.Remove(ctx, []workflow.Task{offline})
@@ -37,8 +35,7 @@ func clusterInfoReaders(noAnonymous *bool) workflow.Task {
 		}
 		return choices.Forget(ctx, step, choices.Anonymous)
 	}
-	return workflow.Func(AnonymousReadTask, apply).WithRemoval(remove).WithRender(offline.Objects).
-		WithPermissions(slices.Concat(needs, choices.Permissions())...)
+	return workflow.Func(AnonymousReadTask, apply).WithRemoval(remove).WithRender(offline.Objects).WithPermissions(permissionsFor(objs...)...)
 }
 
 // readerObjects returns the role and then the binding.
@@ -50,9 +47,7 @@ func readerObjects(noAnonymous bool) []workflow.Object {
 		return grant(metav1.NamespacePublic, name, user("system:anonymous"), read)
 	}
 	// Agents read the CAs there when they renew.
-	objs := grant(metav1.NamespacePublic, name, group(AgentGroup), read)
-	choices.Stamp(objs[1], choices.Flag(choices.NoAnonymousRead, &noAnonymous))
-	return objs
+	return grant(metav1.NamespacePublic, name, group(AgentGroup), read)
 }
 
 func putReaders(ctx context.Context, p *choices.Pass) error {
@@ -61,22 +56,12 @@ func putReaders(ctx context.Context, p *choices.Pass) error {
 		return err
 	}
 	objs := readerObjects(noAnonymous)
-	if !p.Again {
-		if _, err := p.Run(ctx, []workflow.Task{workflow.Objects(AnonymousReadTask, objs[0])}); err != nil {
-			return err
-		}
-	}
-	entry, err := p.Put(ctx, objs[1], func(live, _ workflow.Object) ([]string, error) { return nil, p.Witness(live) }, nil)
-	if err != nil || !noAnonymous {
+	if _, err := p.Run(ctx, []workflow.Task{workflow.Objects(AnonymousReadTask, objs[0])}); err != nil {
 		return err
 	}
-	return takenOver(entry, "the choice of no anonymous read")
-}
-
-func recordedFlag(p *choices.Pass, key string) (bool, error) {
-	on, err := strconv.ParseBool(p.Values[key])
-	if err != nil {
-		return false, fmt.Errorf("%s is damaged or from a later release: %s is %q; choose it again", choices.Ref, key, p.Values[key])
+	entry, err := put(ctx, p, objs[1], proceed)
+	if !noAnonymous {
+		return err
 	}
-	return on, nil
+	return cmp.Or(err, takenOver("the choice of no anonymous read", entry))
 }

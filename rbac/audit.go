@@ -1,6 +1,7 @@
 package rbac
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -19,31 +22,25 @@ import (
 // more, by name or through its groups. It writes nothing, and lists all RBAC.
 // Under [Wildcard] there is nothing to find.
 func AuditGenerator(ctx context.Context, client kubernetes.Interface, opts GeneratorOptions) ([]string, error) {
-	if err := opts.check(); err != nil || opts.Mode == Wildcard || opts.Mode == "" {
+	if err := opts.check(); err != nil || opts.Mode == Wildcard {
 		return nil, err
 	}
 	var problems []string
-	if opts.Mode == Confined {
+	if opts.Mode != None {
 		var err error
-		if problems, err = auditConfinement(ctx, client, opts, opts.policies()); err != nil {
+		if problems, err = auditConfinement(ctx, client, opts.confinement()); err != nil {
 			return nil, err
-		}
-		// The policy of the first stored format is narrower, and so does as well.
-		if len(problems) > 0 {
-			if left, err := auditConfinement(ctx, client, opts, []policy{opts.confinement(opts.exact()), guard()}); err == nil && len(left) == 0 {
-				problems = nil
-			}
 		}
 	}
 	inv, err := readInventory(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	return append(problems, inv.beyond(opts.Mode)...), nil
+	return append(problems, inv.beyond(cmp.Or(opts.Mode, Confined))...), nil
 }
 
-func auditConfinement(ctx context.Context, client kubernetes.Interface, opts GeneratorOptions, policies []policy) ([]string, error) {
-	declared := workflow.Objects(GeneratorTask, append(policyObjects(policies), generatorRights(Confined)...)...)
+func auditConfinement(ctx context.Context, client kubernetes.Interface, p policy) ([]string, error) {
+	declared := workflow.Objects(GeneratorTask, append(p.objects(), generatorRights(Confined)...)...)
 	drift, err := workflow.Run(ctx, client, []workflow.Task{declared}, workflow.DryRun())
 	if err != nil {
 		return nil, err
@@ -56,14 +53,12 @@ func auditConfinement(ctx context.Context, client kubernetes.Interface, opts Gen
 			problems = append(problems, e.Ref.String()+" was changed")
 		}
 	}
-	if opts.AssumeInForce {
+	if request.IsFake(client) {
 		return problems, nil
 	}
-	answering, err := inForce(ctx, client, policies)
-	for _, p := range policies {
-		if !slices.Contains(answering, p.name) {
-			problems = append(problems, "the policy "+p.name+" is not in force")
-		}
+	refusal, err := p.probe(ctx, client)
+	if refusal == nil {
+		problems = append(problems, "the policy "+p.name+" is not in force")
 	}
 	return problems, err
 }
@@ -73,6 +68,7 @@ func (inv inventory) beyond(mode Mode) []string {
 	// What Kubernetes lets every user ask about itself, and what we give to anyone or to all agents.
 	expected := rules.Expand(append(generatorRules(mode),
 		rbacv1.PolicyRule{NonResourceURLs: []string{rbacv1.NonResourceAll}, Verbs: []string{"get"}},
+		agentuser.MarkRule(),
 		rule("authorization.k8s.io", "selfsubjectaccessreviews", "create"),
 		rule("authorization.k8s.io", "selfsubjectrulesreviews", "create"),
 		rule("authentication.k8s.io", "selfsubjectreviews", "create")))

@@ -2,6 +2,7 @@ package rbac
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,13 +21,14 @@ func match(apiGroup string, resources []string, operations ...admissionv1.Operat
 	}}
 }
 
-// celCompareRule applies a function of two sets to each field of the CEL values want and rule.
-func celCompareRule(function string) string {
-	tests := []string{"!has(rule.nonResourceURLs)"}
-	for _, field := range []string{"apiGroups", "resources", "verbs", "resourceNames"} {
-		tests = append(tests, fmt.Sprintf("%s(want.%s, rule.?%[2]s.orValue([]))", function, field))
+// celBind returns expression with the variables that it uses in scope. A variable may use those before it.
+func celBind(variables []admissionv1.Variable, expression string) string {
+	for _, v := range slices.Backward(variables) {
+		if strings.Contains(expression, v.Name) {
+			expression = fmt.Sprintf("[%s].all(%s, %s)", v.Expression, v.Name, expression)
+		}
 	}
-	return strings.Join(tests, " && ")
+	return expression
 }
 
 // celCovers is true if the CEL list of rules have allows all that the list want does,
@@ -41,7 +43,7 @@ func celCovers(have, want string) string {
 func celRulesByName(roles []agentRole) string {
 	var cases []string
 	for _, role := range roles {
-		cases = append(cases, fmt.Sprintf("variables.name == %s ? %s", celString(role.name), celRules(role.rules)))
+		cases = append(cases, fmt.Sprintf("_name == %s ? %s", celString(role.name), celRules(role.rules)))
 	}
 	return strings.Join(cases, " : ") + " : []"
 }
@@ -67,7 +69,7 @@ func celString(text string) string {
 	var parts []string
 	for i, part := range strings.Split(text, anyCluster) {
 		if i > 0 {
-			parts = append(parts, "variables.cluster")
+			parts = append(parts, "_cluster")
 		}
 		if part != "" || text == "" {
 			parts = append(parts, strconv.Quote(part))

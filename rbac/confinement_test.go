@@ -6,11 +6,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -24,11 +26,10 @@ func generator(mode rbac.Mode) workflow.Task {
 	return rbac.Generator(rbac.GeneratorOptions{Mode: mode})
 }
 
-// confined returns a confined control plane, and the generator's config on it.
+// confined returns a control plane on which nothing was named, and the generator's config on it.
 func confined(t *testing.T) (*tu.ControlPlane, *rest.Config) {
 	cp := tu.Shared(t)
-	_, rights := rbac.ConfinedStages("")
-	run(t, cp.Client, generator(rbac.Confined), rbac.WaitInForce(time.Minute, rights))
+	run(t, cp.Client, generator(""), rbac.WaitInForce(time.Minute, generator("")))
 	return cp, cp.As(t, tu.Generator, rbac.AgentGroup)
 }
 
@@ -96,21 +97,45 @@ func TestTheConfinedGeneratorCreatesAnAgentsObjectsAndNothingElse(t *testing.T) 
 	tu.Check(t, cp.Client.RbacV1().Roles("karmada-es-good").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 }
 
-func TestNobodyCanWidenTheConfinedRole(t *testing.T) {
-	cp, _ := confined(t)
-	roles := cp.Client.RbacV1().ClusterRoles()
-	for _, patch := range []string{
-		`{"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]}`,
-		`{"rules": [{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["create", "delete"]}]}`,
-		`{"rules": [{"nonResourceURLs": ["*"], "verbs": ["get"]}]}`,
-		`{"aggregationRule": {"clusterRoleSelectors": [{}]}}`,
-	} {
-		_, err := roles.Patch(t.Context(), generatorRole, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-		tu.Fails(t, err, "may not be widened", "init --generator wildcard")
+// kube-apiserver can crash when it evaluates a policy that has variables: see newPolicy.
+func TestNoPolicyHasVariablesAndAnEarlierReleasesAreDropped(t *testing.T) {
+	client := fake.NewClientset()
+	policies := client.AdmissionregistrationV1().ValidatingAdmissionPolicies()
+	for range 2 {
+		run(t, client, generator(""), rbac.RestrictAgents(rbac.RestrictOptions{}))
+		stored := tu.Must(policies.List(t.Context(), metav1.ListOptions{}))(t).Items
+		tu.Equal(t, len(stored), 2)
+		for _, policy := range stored {
+			tu.Equal(t, policy.Spec.Variables, nil)
+			policy.Spec.Variables = []admissionv1.Variable{{Name: "name", Expression: "object.metadata.name"}}
+			tu.Must(policies.Update(t.Context(), &policy, metav1.UpdateOptions{}))(t)
+		}
 	}
-	cp.Patch(t, tu.Named("ClusterRole", "", generatorRole), "rules: null")
+}
+
+func TestWhateverWidensTheConfinedRoleIsTakenAwayAgain(t *testing.T) {
+	cp, _ := confined(t)
+	for _, patch := range []string{
+		`rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`,
+		`rules: [{apiGroups: [""], resources: [namespaces], verbs: [create, delete]}]`,
+		`rules: [{nonResourceURLs: ["*"], verbs: [get]}]`,
+		`rules: null`,
+	} {
+		want := cp.Snapshot(t)
+		cp.Patch(t, tu.Named("ClusterRole", "", generatorRole), patch)
+		tu.Eventually(t, func() error {
+			if diff := cmp.Diff(want, cp.Snapshot(t)); diff != "" {
+				return errors.New(diff)
+			}
+			return nil
+		})
+	}
+
+	// `karmadactl init` replaces the whole role, and only a run mends that.
 	cp.Delete(t, tu.Named("ClusterRole", "", generatorRole))
-	tu.Fails(t, tu.Create(t, cp.Dynamic, tu.BootstrapObjects(t, tu.AsChart, "", nil)[8]), "may not be widened")
+	cp.Create(t, tu.BootstrapObjects(t, tu.AsKarmadactl, "", nil)[8])
+	tu.Contains(t, run(t, cp.Client, generator("")).String(), "- allow * on *.*", "warning: the generator had every right")
+	tu.Equal(t, holding(t, cp), rbac.Confined)
 }
 
 func TestAuditFindsWhatWidensTheGenerator(t *testing.T) {

@@ -29,8 +29,8 @@ func declaredBy(tasks []workflow.Task) (declaredRBAC, error) {
 			return d, err
 		}
 		for _, obj := range objs {
-			// An aggregated role gets its rules on the server.
-			if role, ok := obj.(*rbacv1.ClusterRole); !ok || role.AggregationRule == nil {
+			// An aggregated role that declares no rules gets them on the server.
+			if role, ok := obj.(*rbacv1.ClusterRole); !ok || role.AggregationRule == nil || len(role.Rules) > 0 {
 				d.add(obj)
 			}
 		}

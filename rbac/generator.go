@@ -1,109 +1,91 @@
 package rbac
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-const generatorRole = karmada.GeneratorRole
-
-// GeneratorOptions choose the generator's rights. The zero value keeps what the
-// control plane has recorded.
+// GeneratorOptions choose what a plain token is worth. An empty field keeps what
+// the control plane has recorded, or else has its default.
 type GeneratorOptions struct {
-	// Mode, if empty, is the recorded one, or Wildcard where there is none.
+	// Mode defaults to Confined.
 	Mode Mode
+	// TokenApprover takes effect when [AutoApprove] runs.
+	TokenApprover TokenApprover
 	// ClusterNamespace is where agents keep their Secrets, and the only such
-	// namespace that a confined generator may use. If empty it is the recorded
-	// one, or DefaultClusterNamespace.
+	// namespace that a confined generator may use. It defaults to DefaultClusterNamespace.
 	ClusterNamespace string
 	// AgentRules, if set, replace the recorded ones. A confined generator may give an
 	// agent any of them. Point to an empty value to have none.
 	AgentRules *AgentRules
-	// AssumeInForce skips the proofs that a policy or a revocation has taken
-	// effect. It is for client-go's fakes, which can give none; bootstraptest
-	// can. On a real server it leaves the generator unconfined for a moment.
-	AssumeInForce bool
 }
 
 // Generator returns a task that, once run, gives the generator the rights of a
 // mode. What opts names is recorded in the ConfigMap
-// kube-system/karmada-bootstrap-generator, so that a later run keeps it.
+// kube-system/karmada-bootstrap-generator, so that a later run keeps it. Run
+// [AutoApprove] after it, which follows the same record.
 //
 // Runs may overlap, whatever each names, and may be cut off at any point: the
-// generator never has escalate without its policy. To that end the task waits,
-// for at most 30 seconds each, until a new policy or a revocation is in force.
+// generator never has escalate without its policy. Before the task first grants
+// escalate it waits for that policy, usually for two seconds and at most for 30.
 func Generator(opts GeneratorOptions) workflow.Task {
-	if err := opts.checkNamed(); err != nil {
+	if err := errors.Join(opts.check(), checkSafeNamespace(opts.ClusterNamespace)); err != nil {
 		return workflow.Invalid(GeneratorTask, err)
 	}
 	opts.AgentRules = opts.AgentRules.folded()
-	declared := func() ([]workflow.Object, error) { return slices.Concat(opts.stages()), nil }
-	return workflow.Func(GeneratorTask, opts.apply).WithRemoval(opts.remove).
-		WithRender(opts.render).WithDeclared(declared).WithPermissions(opts.permissions()...)
-}
-
-// ConfinedStages returns the objects of [Confined] as two tasks, for rendering.
-// Whoever applies them must see the first in force before applying the second,
-// which grants escalate. On a server, use [Generator], which does.
-func ConfinedStages(clusterNamespace string) (policies, rights workflow.Task) {
-	return GeneratorOptions{Mode: Confined, ClusterNamespace: clusterNamespace}.Stages()
-}
-
-// Stages is [ConfinedStages] for any options.
-func (o GeneratorOptions) Stages() (policies, rights workflow.Task) {
-	if err := o.checkNamed(); err != nil {
-		return workflow.Invalid(GeneratorTask, err), workflow.Invalid(GeneratorTask, err)
-	}
-	first, second := o.stages()
-	return workflow.Objects(GeneratorTask, first...), workflow.Objects(GeneratorTask, second...)
-}
-
-// check takes an unsafe namespace, since one may be recorded. checkNamed does not.
-func (o GeneratorOptions) check() error {
-	return errors.Join(cmp.Or(o.Mode, Wildcard).check(), checkNamespace(o.agent().namespace()), o.AgentRules.check())
-}
-
-func (o GeneratorOptions) checkNamed() error {
-	return errors.Join(o.check(), checkSafeNamespace(o.ClusterNamespace))
+	return workflow.Func(GeneratorTask, opts.apply).WithRemoval(removeGenerator).WithRender(opts.render).WithPermissions(opts.permissions()...)
 }
 
 func (o GeneratorOptions) agent() AgentOptions {
 	return AgentOptions{ClusterNamespace: o.ClusterNamespace}
 }
 
-// generatorRights returns the role and then the binding.
-func generatorRights(mode Mode) []workflow.Object {
-	return grant("", generatorRole, user(GeneratorUser), generatorRules(mode)...)
-}
-
-// emptyRole grants nothing. Unlike no role at all, it stands in the way of a run
-// that read the record too early, and shows the mode should the record be lost.
-func (o GeneratorOptions) emptyRole() workflow.Object {
-	return choices.Stamp(clusterRole(generatorRole), choices.Values{choices.Mode: string(o.Mode), choices.ClusterNamespace: o.agent().namespace(), choices.AgentRules: o.AgentRules.String()})
-}
-
 func generatorRules(mode Mode) []rbacv1.PolicyRule {
 	switch mode {
-	case None, Unused:
-		return nil
-	case Confined:
-		// No delete: `karmadactl register` would use it to strip a live agent whose name it was given by mistake.
-		return []rbacv1.PolicyRule{
-			rule(karmada.ClusterGroup, "clusters", "get"),
-			rule("", "namespaces", "create"),
-			{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterrolebindings", "rolebindings"}, Verbs: []string{"create"}},
-			{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterroles", "roles"}, Verbs: []string{"create", "escalate", "bind"}},
-		}
-	default:
+	case None:
+		return noRights()
+	case Wildcard:
 		return []rbacv1.PolicyRule{rule(rbacv1.APIGroupAll, rbacv1.ResourceAll, rbacv1.VerbAll)}
 	}
+	// No delete: `karmadactl register` would use it to strip a live agent whose name it was given by mistake.
+	return []rbacv1.PolicyRule{
+		rule(karmada.ClusterGroup, "clusters", "get"),
+		rule("", "namespaces", "create"),
+		{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterrolebindings", "rolebindings"}, Verbs: []string{"create"}},
+		{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterroles", "roles"}, Verbs: []string{"create", "escalate", "bind"}},
+	}
+}
+
+// noRights is a rule that everyone has anyway. Aggregation replaces a role's rules only if it finds at least one.
+func noRights() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{{NonResourceURLs: []string{"/version"}, Verbs: []string{"get"}}}
+}
+
+// pinned returns a role of ours with these rules, and Karmada's role, which aggregates ours. When
+// Karmada's chart applies its own rules again, kube-controller-manager replaces them with these.
+// Both roles get the rules, so that nothing waits for that controller.
+func pinned(subject, karmadaRole string, rules []rbacv1.PolicyRule) (source, role *rbacv1.ClusterRole) {
+	source, role = clusterRole("karmada-bootstrap:"+subject, rules...), clusterRole(karmadaRole, rules...)
+	source.Labels = map[string]string{"karmada-bootstrap/aggregate-to": subject}
+	role.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: source.Labels}}}
+	return source, role
+}
+
+// generatorRights returns our role, unless the mode is Wildcard, and then Karmada's role and its binding.
+func generatorRights(mode Mode) []workflow.Object {
+	objs := grant("", karmada.GeneratorRole, user(GeneratorUser), generatorRules(mode)...)
+	if mode == Wildcard {
+		return objs
+	}
+	source, role := pinned("generator", karmada.GeneratorRole, generatorRules(mode))
+	return []workflow.Object{source, role, objs[1]}
 }
 
 // namespaces are those that `karmadactl register` would leave out, or make wrongly.
@@ -114,32 +96,27 @@ func (o GeneratorOptions) namespaces() []workflow.Object {
 	return o.agent().sharedNamespaces()
 }
 
-// stages returns what an empty server gets: all that must be in force first, and then the rights.
-func (o GeneratorOptions) stages() (first, rights []workflow.Object) {
-	o.Mode = cmp.Or(o.Mode, Wildcard)
-	if first = o.namespaces(); o.Mode != Wildcard || len(first) > 0 || !o.AgentRules.empty() {
-		first = append(first, choices.Object(o.values()))
+// render puts the policy first, to give it a head start on the rights that it confines.
+func (o GeneratorOptions) render() ([]workflow.Object, error) {
+	var policy, record []workflow.Object
+	if o.Mode != Wildcard {
+		policy = o.confinement().objects()
 	}
-	switch o.Mode {
-	case None, Unused:
-		return first, []workflow.Object{o.emptyRole()}
-	case Confined:
-		first = append(first, policyObjects(o.policies())...)
+	if named := o.values(); len(named) > 0 {
+		record = append(record, choices.Object(named))
 	}
-	return first, generatorRights(o.Mode)
+	// The engine fills in the server's defaults, whose absence GitOps tools would show as drift.
+	return workflow.Objects(GeneratorTask, slices.Concat(o.stamped(policy), record, o.namespaces(), o.stamped(generatorRights(o.Mode)))...).Objects()
 }
 
-func (o GeneratorOptions) render() ([]workflow.Object, error) {
-	if o.Mode == Confined {
-		return nil, errors.New("confined is rendered as stage 1 and stage 2, since kubectl and Helm do not wait for a policy to be in force; name a stage")
+func (o GeneratorOptions) stamped(objs []workflow.Object) []workflow.Object {
+	for _, obj := range objs {
+		choices.Stamp(obj, choices.Generator, o.values())
 	}
-	return slices.Concat(o.stages()), nil
+	return objs
 }
 
 // permissions cover every mode, since a run that names none must keep the recorded one.
 func (o GeneratorOptions) permissions() []workflow.Permission {
-	objs := slices.Concat(generatorRights(Wildcard), policyObjects(o.policies()), o.namespaces())
-	// The options were checked, so the objects are valid.
-	declared, _ := workflow.Permissions([]workflow.Task{workflow.Objects(GeneratorTask, objs...)})
-	return slices.Concat(declared, choices.Permissions(), []workflow.Permission{reviewPermission, listPoliciesPermission})
+	return append(permissionsFor(slices.Concat(generatorRights(Confined), o.confinement().objects(), guard.objects(), o.namespaces())...), reviewPermission)
 }

@@ -2,10 +2,12 @@ package rbac_test
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,11 +17,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
+
+const confinePolicy = "karmada-bootstrap-confine-generator"
 
 var modes = []rbac.Mode{rbac.None, rbac.Confined, rbac.Wildcard}
 
@@ -33,15 +39,16 @@ func TestARunThatNamesNoModeKeepsTheRecordedOne(t *testing.T) {
 		tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode, mode)
 	}
 	tu.Equal(t, slices.Sorted(maps.Keys(cp.Snapshot(t))), []string{
-		"clusterrolebindings//" + generatorRole, "clusterroles//" + generatorRole, "configmaps/kube-system/karmada-bootstrap-generator",
-		"namespaces//karmada-cluster", "namespaces//members",
+		"clusterrolebindings//" + generatorRole, "clusterroles//karmada-bootstrap:generator", "clusterroles//" + generatorRole,
+		"configmaps/kube-system/karmada-bootstrap-generator", "namespaces//karmada-cluster", "namespaces//members",
+		"validatingadmissionpolicies//" + confinePolicy, "validatingadmissionpolicybindings//" + confinePolicy,
 	})
 }
 
 func TestADamagedRecordIsNeverTakenForWildcard(t *testing.T) {
 	cp := tu.Shared(t)
 	run(t, cp.Client, generator(rbac.None))
-	cp.Patch(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"), "data: {mode: confimed}")
+	cp.Patch(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"), "data: {generator: confimed}")
 	report, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{generator("")})
 	tu.Fails(t, err, "damaged", "confimed", "name a mode")
 	tu.Equal(t, report.Changed(), false)
@@ -51,27 +58,25 @@ func TestADamagedRecordIsNeverTakenForWildcard(t *testing.T) {
 func TestADeletedRecordWidensNothingUntilAsked(t *testing.T) {
 	cp := tu.Shared(t)
 	record := tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator")
-	for _, mode := range []rbac.Mode{rbac.None, rbac.Confined} {
-		want := rbac.GeneratorOptions{Mode: mode, ClusterNamespace: "members"}
-		run(t, cp.Client, rbac.Generator(want))
-		for _, named := range []rbac.GeneratorOptions{{}, {Mode: mode}, {ClusterNamespace: "members"}} {
+	for _, mode := range modes {
+		chosen := rbac.GeneratorOptions{Mode: mode, ClusterNamespace: "members"}
+		run(t, cp.Client, rbac.Generator(chosen))
+		for _, named := range []rbac.GeneratorOptions{{}, {ClusterNamespace: "members"}, {TokenApprover: rbac.KarmadaApprover}} {
+			// Nothing else was chosen with the default mode, so naming the namespace loses nothing.
+			if mode == rbac.Confined && named.ClusterNamespace != "" {
+				continue
+			}
 			cp.Delete(t, record)
-			tu.Contains(t, run(t, cp.Client, rbac.Generator(named)).String(), "had lost the choice")
+			_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{rbac.Generator(named)})
+			tu.Fails(t, err, "has lost; name a mode")
 			tu.Equal(t, holding(t, cp), mode)
-			tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t), want)
+			run(t, cp.Client, rbac.Generator(chosen))
 		}
+		cp.Delete(t, record)
+		tu.Contains(t, run(t, cp.Client, generator(mode)).String(), "had lost clusterNamespace=members")
+		tu.Equal(t, holding(t, cp), mode)
+		tu.Equal(t, run(t, cp.Client, generator("")).Changed(), false)
 	}
-
-	// The first stored format has no stamp to go by.
-	cp.Delete(t, record)
-	cp.Patch(t, tu.Named("ClusterRole", "", generatorRole), "metadata: {annotations: null}")
-	for _, named := range []rbac.GeneratorOptions{{}, {ClusterNamespace: "members"}} {
-		_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{rbac.Generator(named)})
-		tu.Fails(t, err, "is missing; name a mode")
-	}
-	tu.Equal(t, holding(t, cp), rbac.Confined)
-	tu.Contains(t, run(t, cp.Client, generator(rbac.Wildcard)).String(), "is widened")
-	tu.Equal(t, holding(t, cp), rbac.Wildcard)
 
 	run(t, cp.Client, generator(rbac.Confined))
 	cp.Delete(t, record)
@@ -80,22 +85,87 @@ func TestADeletedRecordWidensNothingUntilAsked(t *testing.T) {
 }
 
 // holding returns what the generator can do at this moment: nothing, an agent's objects, or anything.
-func holding(t *testing.T, cp *tu.ControlPlane) rbac.Mode {
+func holding(t *testing.T, cp *tu.ControlPlane) (mode rbac.Mode) {
+	t.Helper()
 	ctx, api := t.Context(), cp.Client.RbacV1()
-	role, roleErr := api.ClusterRoles().Get(ctx, generatorRole, metav1.GetOptions{})
-	_, bindingErr := api.ClusterRoleBindings().Get(ctx, generatorRole, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(roleErr) || apierrors.IsNotFound(bindingErr) || len(role.Rules) == 0:
-		return rbac.None
-	case role.Rules[0].Verbs[0] == "*":
-		return rbac.Wildcard
+	// The aggregation controller and the authorizer may each be a moment behind the last write.
+	tu.Eventually(t, func() error {
+		role, roleErr := api.ClusterRoles().Get(ctx, generatorRole, metav1.GetOptions{})
+		_, bindingErr := api.ClusterRoleBindings().Get(ctx, generatorRole, metav1.GetOptions{})
+		switch {
+		case apierrors.IsNotFound(roleErr) || apierrors.IsNotFound(bindingErr) || len(role.Rules[0].Resources) == 0:
+			mode = rbac.None
+			return nil
+		case role.Rules[0].Verbs[0] == "*":
+			mode = rbac.Wildcard
+			return nil
+		}
+		mode = rbac.Confined
+		tu.Must(cp.Client.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(ctx, confinePolicy, metav1.GetOptions{}))(t)
+		err := createWideRole(t, cp.As(t, tu.Generator))
+		if err == nil && !holdsWildcard(t, cp) {
+			// Only a wildcard that the authorizer had until just now can excuse this.
+			tu.Fails(t, createWideRole(t, cp.As(t, tu.Generator)))
+		}
+		if err == nil || !strings.Contains(err.Error(), confinePolicy) {
+			return errors.Join(errors.New("the policy has not refused a wide role"), err)
+		}
+		return nil
+	})
+	return mode
+}
+
+func holdsWildcard(t *testing.T, cp *tu.ControlPlane) bool {
+	_, err := tu.Client(t, cp.As(t, tu.Generator)).CoreV1().Secrets("default").List(t.Context(), metav1.ListOptions{})
+	return err == nil
+}
+
+// createWideRole tries, in a dry run, what would make the generator an admin.
+func createWideRole(t *testing.T, generator *rest.Config) error {
+	wide := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "wide"}, Rules: []rbacv1.PolicyRule{{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"*"}}}}
+	_, err := tu.Client(t, generator).RbacV1().ClusterRoles().Create(t.Context(), wide, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return err
+}
+
+func TestTheWildcardWorksBesideThePolicyThatStays(t *testing.T) {
+	cp, config := confined(t)
+	run(t, cp.Client, generator(rbac.Wildcard))
+	tu.Eventually(t, func() error { return createWideRole(t, config) })
+	// The policy has been in force all along, so confining again needs no probe.
+	var traffic tu.Traffic
+	run(t, traffic.Client(t, cp.Admin()), generator(rbac.Confined))
+	tu.Equal(t, traffic.Take().Count("ask"), 0)
+	tu.Equal(t, holding(t, cp), rbac.Confined)
+}
+
+func TestTwoReplicasNeverLetTheGeneratorOut(t *testing.T) {
+	cp := tu.Start(t, tu.Options{})
+	ctx, stop := context.WithCancel(t.Context())
+	var trying sync.WaitGroup
+	for _, server := range []string{cp.Server, cp.StartReplica(t)} {
+		config := cp.As(t, tu.Generator, rbac.AgentGroup)
+		config.Host = server
+		trying.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+				if createWideRole(t, config) == nil {
+					t.Errorf("the generator could create a wildcard role on %s", server)
+					return
+				}
+			}
+		})
 	}
-	// As an admin by group, so that only admission can refuse.
-	_, err := tu.Client(t, cp.As(t, tu.Generator, "system:masters")).RbacV1().ClusterRoles().Create(ctx,
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "wide"}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	tu.Fails(t, err, "confine-generator")
-	tu.Must(cp.Client.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(ctx, "karmada-bootstrap-confine-generator", metav1.GetOptions{}))(t)
-	return rbac.Confined
+	defer trying.Wait()
+	defer stop()
+	// Each round has a new policy: a first install, and then one that none has only just made.
+	for _, round := range [][]rbac.Mode{{rbac.Confined}, {rbac.None, rbac.Confined}, {rbac.Confined}, {rbac.None, rbac.Confined, rbac.None, rbac.Confined}} {
+		for _, mode := range round {
+			run(t, cp.Client, generator(mode))
+		}
+		tu.Equal(t, holding(t, cp), rbac.Confined)
+		tu.Must(workflow.Remove(t.Context(), cp.Client, []workflow.Task{generator("")}))(t)
+		// Both replicas drop the deleted policy within a second.
+		time.Sleep(1300 * time.Millisecond)
+	}
 }
 
 func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
@@ -120,7 +190,7 @@ func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
 				if finished = left > 0; finished {
 					tu.Check(t, err)
 					tu.Equal(t, holding(t, cp), to)
-				} else if now := holding(t, cp); now != from && now != to && now != rbac.None {
+				} else if now := holding(t, cp); now != from && now != to {
 					t.Fatalf("%s to %s, cut off after %d writes: the generator is %s", from, to, writes, now)
 				}
 
@@ -139,7 +209,7 @@ func TestADryRunPredictsEachChangeOfMode(t *testing.T) {
 		var traffic tu.Traffic
 		dry := tu.Must(workflow.Run(t.Context(), traffic.Client(t, cp.Admin()), []workflow.Task{generator(mode)}, workflow.DryRun()))(t)
 		tu.Equal(t, traffic.Take().Writes(), 0)
-		// A role that is emptied on the way shows other diffs in between.
+		// The revision in a stamp is random, and the aggregation controller may be first with a role's rules.
 		tu.Equal(t, dry.Entries, run(t, cp.Client, generator(mode)).Entries, cmpopts.IgnoreFields(workflow.Entry{}, "Diff"))
 	}
 }
@@ -163,9 +233,12 @@ func TestThePolicyStaysWhileAnotherBindingGrantsEscalate(t *testing.T) {
 	run(t, cp.Client, extra, rbac.WaitInForce(time.Minute, extra))
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
-	_, err := workflow.Run(ctx, cp.Client, []workflow.Task{generator(rbac.None)})
+	_, err := workflow.Remove(ctx, cp.Client, []workflow.Task{generator("")})
 	tu.Fails(t, err, "may still escalate")
-	tu.Equal(t, len(tu.Must(cp.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(t.Context(), metav1.ListOptions{}))(t).Items), 2)
+	tu.Must(cp.Client.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(t.Context(), confinePolicy, metav1.GetOptions{}))(t)
+	// A plain run takes over from the removal that failed.
+	run(t, cp.Client, generator(""))
+	tu.Equal(t, holding(t, cp), rbac.Confined)
 }
 
 func TestRemoveKeepsThePoliciesOfAGeneratorThatItKeeps(t *testing.T) {
@@ -173,8 +246,15 @@ func TestRemoveKeepsThePoliciesOfAGeneratorThatItKeeps(t *testing.T) {
 	cp.Create(t, tu.BootstrapObjects(t, tu.AsChart, "", nil)[8])
 	run(t, cp.Client, generator(rbac.Confined))
 	cp.Patch(t, tu.Named("ClusterRoleBinding", "", generatorRole), "metadata: {labels: null}")
-	tu.Contains(t, tu.Must(workflow.Remove(t.Context(), cp.Client, []workflow.Task{generator("")}))(t).String(), "stay too")
+	tu.Contains(t, tu.Must(workflow.Remove(t.Context(), cp.Client, []workflow.Task{generator("")}))(t).String(), confinePolicy+" kept (another installer's generator depends on it)")
 	tu.Equal(t, holding(t, cp), rbac.Confined)
+
+	// A binding of ours goes, and the choice stays with the role.
+	cp.Delete(t, tu.Named("ClusterRoleBinding", "", generatorRole))
+	run(t, cp.Client, generator(rbac.None))
+	tu.Contains(t, tu.Must(workflow.Remove(t.Context(), cp.Client, []workflow.Task{generator("")}))(t).String(), "Binding "+generatorRole+" deleted")
+	run(t, cp.Client, generator(""))
+	tu.Equal(t, holding(t, cp), rbac.None)
 }
 
 func TestATakenOverWildcardIsNotCalledConfined(t *testing.T) {
@@ -183,7 +263,7 @@ func TestATakenOverWildcardIsNotCalledConfined(t *testing.T) {
 	cp.Patch(t, tu.Named("ClusterRole", "", generatorRole), `metadata: {annotations: {rbac.authorization.kubernetes.io/autoupdate: "false"}}`)
 	_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{generator(rbac.Confined)})
 	tu.Fails(t, err, "remove that annotation")
-	tu.Equal(t, holding(t, cp), rbac.None)
+	tu.Equal(t, holding(t, cp), rbac.Wildcard)
 }
 
 func TestConfinedNeverFallsBack(t *testing.T) {
@@ -191,25 +271,34 @@ func TestConfinedNeverFallsBack(t *testing.T) {
 		"--disable-admission-plugins=ValidatingAdmissionPolicy",
 		"--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false,admissionregistration.k8s.io/v1/validatingadmissionpolicybindings=false",
 	}})
-	report, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{generator(rbac.Confined)})
-	tu.Fails(t, err, "needs admission policies")
-	tu.Equal(t, report.Changed(), false)
-	run(t, cp.Client, generator(rbac.None))
+	for _, task := range []workflow.Task{generator(""), rbac.RestrictAgents(rbac.RestrictOptions{})} {
+		report, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{task})
+		tu.Fails(t, err, rbac.ErrNoPolicies.Error())
+		tu.Equal(t, report.Changed(), false)
+	}
+	run(t, cp.Client, generator(rbac.Wildcard), generator(rbac.None), rbac.RestrictAgents(rbac.RestrictOptions{On: new(bool)}))
 
 	cp.RestartAPIServer(t, "--disable-admission-plugins=ValidatingAdmissionPolicy")
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
-	_, err = workflow.Run(ctx, cp.Client, []workflow.Task{generator(rbac.Confined)})
+	_, err := workflow.Run(ctx, cp.Client, []workflow.Task{generator(rbac.Confined)})
 	tu.Fails(t, err, "not in force", "plugin")
 	tu.Equal(t, holding(t, cp), rbac.None)
+
+	// A policy that was never in force must not pass for one on the next run.
+	restrict := []workflow.Task{rbac.RestrictAgents(rbac.RestrictOptions{On: ptr.To(true)})}
+	_, err = workflow.Run(t.Context(), cp.Client, restrict)
+	tu.Fails(t, err, "not in force")
+	tu.Contains(t, tu.Must(workflow.Run(t.Context(), cp.Client, restrict, workflow.DryRun()))(t).String(), "restrict-agents created")
 }
 
-func TestOnAFakeOnlyConfinedNeedsTelling(t *testing.T) {
-	client := fake.NewClientset()
-	for range 3 {
-		run(t, client, generator(rbac.None))
+func TestEachModeWorksOnAFakeWithNothingSet(t *testing.T) {
+	for _, client := range []*fake.Clientset{fake.NewClientset(), fake.NewSimpleClientset()} {
+		for _, mode := range []rbac.Mode{"", rbac.None, rbac.Confined, rbac.Wildcard, rbac.Confined} {
+			tu.Equal(t, run(t, client, generator(mode)).Changed(), true)
+			tu.Equal(t, run(t, client, generator("")).Changed(), false)
+		}
+		tu.Equal(t, tu.Must(rbac.AuditGenerator(t.Context(), client, rbac.GeneratorOptions{}))(t), nil)
+		tu.Contains(t, tu.Must(workflow.Remove(t.Context(), client, []workflow.Task{generator("")}))(t).String(), "Policy "+confinePolicy+" deleted")
 	}
-	run(t, client, generator(rbac.Wildcard))
-	_, err := workflow.Run(t.Context(), client, []workflow.Task{generator(rbac.Confined)})
-	tu.Fails(t, err, "AssumeInForce")
 }

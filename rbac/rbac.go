@@ -6,10 +6,10 @@
 package rbac
 
 import (
-	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -43,8 +43,9 @@ const (
 	WaitInForceTask         = "wait-permissions"
 )
 
-// AgentUser returns the user name of a cluster's agent.
-func AgentUser(cluster string) string { return agentUserPrefix + cluster }
+// AgentUser returns the user name that Karmada gives a cluster's agent. An agent that joined
+// with an invitation has a colon and that token's id after it; see [AgentStatus.User].
+func AgentUser(cluster string) string { return agentuser.Standard(cluster) }
 
 // PostCSRs returns a task that, once run, lets tokens in [tokens.Group] ask for certificates.
 func PostCSRs() workflow.Task {
@@ -54,25 +55,6 @@ func PostCSRs() workflow.Task {
 // PostInvitedCSRs returns a task that, once run, is [PostCSRs] for [tokens.InvitedGroup].
 func PostInvitedCSRs() workflow.Task {
 	return workflow.Objects(PostInvitedCSRsTask, clusterBinding(prefix+"agent-bootstrap-invited", csrPosterRole, group(tokens.InvitedGroup)))
-}
-
-// AutoApprove returns a task that, once run, has Karmada approve the
-// agent CSRs of tokens in [tokens.Group].
-func AutoApprove() workflow.Task {
-	return approval(AutoApproveTask, "autoapprover", "agent-autoapprove-bootstrap", karmada.ApprovalSubresource, tokens.Group)
-}
-
-// CertificateRotation returns a task that, once run, has Karmada
-// approve an agent's renewal of its own certificate.
-func CertificateRotation() workflow.Task {
-	return approval(CertificateRotationTask, "selfautoapprover", "agent-autoapprove-certificate-rotation", karmada.RenewalSubresource, AgentGroup)
-}
-
-func approval(task, role, binding, subresource, to string) workflow.Task {
-	role = prefix + "certificatesigningrequest:" + role
-	return workflow.Objects(task,
-		clusterRole(role, rule(certificatesv1.GroupName, "certificatesigningrequests/"+subresource, "create")),
-		clusterBinding(prefix+binding, role, group(to)))
 }
 
 // grant returns a role and a binding of one name; with no namespace, cluster-wide ones.

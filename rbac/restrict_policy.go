@@ -26,16 +26,16 @@ var agentPolicy = sync.OnceValue(func() policy {
 	when := fmt.Sprintf(`request.userInfo.?username.orValue("").startsWith(%s) && !(%s)`, celString(agentUserPrefix), is("clusterroles"))
 	leaderLease := celString(karmada.LeaderLeasePrefix + anyCluster)
 	variables := []admissionv1.Variable{
-		{Name: "cluster", Expression: fmt.Sprintf(`request.userInfo.?username.orValue("").replace(%s, "", 1)`, celString(agentUserPrefix))},
-		{Name: "name", Expression: `string(object.metadata.name)`},
+		{Name: "_cluster", Expression: fmt.Sprintf(`request.userInfo.?username.orValue("").replace(%s, "", 1).split(":")[0]`, celString(agentUserPrefix))},
+		{Name: "_name", Expression: `string(object.metadata.name)`},
 	}
 	return newPolicy("karmada-bootstrap-restrict-agents", resources, when, variables,
 		// Among the heartbeats, the name of a leader's Lease could be another cluster's.
 		check("an agent may only write its own heartbeat and its own leader election Lease", fmt.Sprintf(
-			`!(%s) || variables.name == (request.namespace == %s ? variables.cluster : %s)`, is("leases"), celString(karmada.ClusterNamespace), leaderLease)),
+			`!(%s) || _name == (request.namespace == %s ? _cluster : %s)`, is("leases"), celString(karmada.ClusterNamespace), leaderLease)),
 		// With another type, Kubernetes would fill in a service account's token.
 		check("an agent may only write the two Opaque Secrets that are named after its cluster", fmt.Sprintf(
-			`!(%s) || (variables.name in [variables.cluster, %s] && object.type == %s)`,
+			`!(%s) || (_name in [_cluster, %s] && object.type == %s)`,
 			is("secrets"), celString(anyCluster+karmada.ImpersonatorSuffix), celString(string(corev1.SecretTypeOpaque)))),
 		check("an agent may only write events about its own Cluster, Works, Lease and workloads", fmt.Sprintf(
 			`!(%s) || (%s && (oldObject == null || %s))`, is("events"), celOwnEvent("object", leaderLease), celOwnEvent("oldObject", leaderLease))),
@@ -47,7 +47,7 @@ var agentPolicy = sync.OnceValue(func() policy {
 func celOwnEvent(event, leaderLease string) string {
 	return strings.NewReplacer("$kind", event+`.involvedObject.?kind.orValue("")`, "$name", event+`.involvedObject.?name.orValue("")`, "$message", event+`.?message.orValue("")`).Replace(fmt.Sprintf(
 		`(request.namespace.startsWith(%s) ? request.namespace == %s : `+
-			`$kind == "Cluster" && %s.involvedObject.?apiVersion.orValue("").startsWith(%s) ? $name == variables.cluster : `+
+			`$kind == "Cluster" && %s.involvedObject.?apiVersion.orValue("").startsWith(%s) ? $name == _cluster : `+
 			`($kind == "Lease" && $name == %s) || $message.endsWith(%s) || $message.contains(%s))`,
 		celString(karmada.ExecutionPrefix), celString(karmada.ExecutionPrefix+anyCluster), event, celString(karmada.ClusterGroup+"/"),
 		leaderLease, celString(" to cluster "+anyCluster), celString(" in member cluster("+anyCluster+"): ")))

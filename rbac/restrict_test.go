@@ -5,17 +5,32 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/utils/ptr"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
+func TestAnAgentWithItsOwnUserNameIsRestrictedToItsCluster(t *testing.T) {
+	const user = "system:karmada:agent:a:abc123"
+	cp, rights := tu.Shared(t), rbac.Agents(rbac.AgentOptions{}, user)
+	run(t, cp.Client, rights, rbac.RestrictAgents(rbac.RestrictOptions{}), rbac.WaitInForce(time.Minute, rights))
+	leases := tu.Client(t, cp.As(t, user, rbac.AgentGroup)).CoordinationV1().Leases("karmada-cluster")
+	beat := func(cluster string) error {
+		_, err := leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: cluster}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	}
+	tu.Check(t, beat("a"))
+	tu.Fails(t, beat("abc123"), "an agent may only")
+}
+
 func TestARestrictedAgentWritesOnlyWhatIsItsOwn(t *testing.T) {
-	cp, on := tu.Shared(t), true
+	cp := tu.Shared(t)
 	// As `karmadactl register` makes them, and with the right to events.k8s.io that a later Karmada may add.
 	cp.Create(t, tu.AgentObjects(t, "a")...)
 	cp.Create(t, tu.Named("Namespace", "", "karmada-system"), tu.Named("Namespace", "", "karmada-es-b"))
@@ -73,8 +88,14 @@ reportingController: example.com/agent, reportingInstance: x, regarding: {apiVer
 		return err
 	}
 
-	for _, on = range []bool{false, true, false} {
-		run(t, cp.Client, rbac.RestrictAgents(rbac.RestrictOptions{On: &on}))
+	// The first run names nothing.
+	for _, opts := range []rbac.RestrictOptions{{}, {On: new(bool)}, {On: ptr.To(true)}} {
+		run(t, cp.Client, rbac.RestrictAgents(opts))
+		on := ptr.Deref(opts.On, true)
+		if !on {
+			// No run waits for a deleted policy to lapse.
+			tu.Eventually(t, func() error { return create(refused[0]) })
+		}
 		for _, text := range allowed {
 			tu.Check(t, create(text))
 		}

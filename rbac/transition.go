@@ -1,175 +1,202 @@
 package rbac
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// transition takes the generator from any state to its recorded mode.
-//
-// The role is the one switch. It gets the confined rules only by a write that
-// depends on a read made before the policies were proven in force, and a policy is
-// deleted only once the role is stamped and without those rules. So of two runs
-// that overlap, one finds the role changed and starts again.
-type transition struct {
-	named GeneratorOptions
-	// GeneratorOptions are the recorded ones, which this pass follows.
-	GeneratorOptions
-	pass *choices.Pass
-	// role is the generator's role as this pass last read it.
-	role choices.Seen
-	// guarded is true once a policy has refused the wildcard.
-	guarded, warned bool
-	// damaged is what is wrong with the recorded agent rules.
-	damaged error
-}
+// guard refused any change to the generator's role in formats 1 and 2. Only its name is needed, to delete it.
+var guard = policy{name: "karmada-bootstrap-guard-generator"}
 
-func (t *transition) run(ctx context.Context, p *choices.Pass) (err error) {
-	// Damaged rules must not hold up a lockdown. Having none is the narrowest.
-	if t.GeneratorOptions, t.damaged = generatorFrom(p.Values); t.damaged != nil && !errors.Is(t.damaged, choices.ErrDamagedRules) {
-		return t.damaged
-	}
-	t.pass, t.AssumeInForce = p, t.named.AssumeInForce
-	if p.Previous != nil && !t.Mode.empty() && t.Mode.width() > max(0, Mode(p.Previous[choices.Mode]).width()) {
-		t.warnOfWidening()
-	}
-	if t.role, err = p.Look(ctx, t.wantedRole(), t.markInterrupted); err != nil {
+func (o GeneratorOptions) apply(ctx context.Context, step *workflow.Step) error {
+	record, err := choices.Current(ctx, step)
+	if err != nil {
 		return err
 	}
-	if err := p.Witness(t.role.Live); err != nil {
-		return err
+	before, named := record.Of(choices.Generator), o.values()
+	// This run takes over from a removal, whether that is under way or was cut off.
+	named[choices.Removing] = ""
+	if o.Mode.width() > max(0, Mode(before[choices.Mode]).width()) {
+		step.Warnf("the generator is widened to %s: any plain token can obtain its certificate, and those that are already issued gain these rights", o.Mode)
 	}
-	if t.Mode == Confined {
-		return t.confine(ctx)
-	}
-	return t.unconfine(ctx)
-}
 
-func (t *transition) warnOfWidening() {
-	if !t.warned {
-		t.warned = true
-		t.pass.Warnf("the generator is widened to %s: generator certificates that are already issued gain these rights, and cannot be revoked", t.Mode)
-	}
-}
-
-func (t *transition) wantedRole() workflow.Object {
-	if t.Mode.empty() {
-		return t.emptyRole()
-	}
-	return generatorRights(t.Mode)[0]
-}
-
-func (t *transition) set() policySet {
-	return policySet{pass: t.pass, policies: t.policies(), assume: t.AssumeInForce, current: t.current}
-}
-
-func (t *transition) confine(ctx context.Context) error {
-	err := t.set().enforce(ctx, func() error {
-		if grants(t.role.Live) {
-			return t.revoke(ctx)
+	var (
+		recorded GeneratorOptions
+		damaged  error
+	)
+	err = choices.Follow(ctx, step, choices.Generator, named, func(ctx context.Context, p *choices.Pass) error {
+		if p.Values[choices.Removing] != "" {
+			return fmt.Errorf("%w: it is removing the generator", choices.ErrSuperseded)
 		}
-		return nil
+		recorded, damaged = generatorFrom(p.Values)
+		// Damaged rules must not hold up a lockdown. Having none is the narrowest.
+		if damaged != nil && !errors.Is(damaged, choices.ErrDamagedRules) {
+			return damaged
+		}
+		return recorded.put(ctx, p)
+	})
+	if err != nil || damaged != nil {
+		return cmp.Or(err, damaged)
+	}
+	if err := checkSafeNamespace(recorded.ClusterNamespace); err != nil {
+		step.Warnf("the recorded %v", err)
+	}
+	_, err = step.Run(ctx, []workflow.Task{workflow.Objects(GeneratorTask, recorded.namespaces()...)})
+	return err
+}
+
+// put takes the generator from any state to o.
+func (o GeneratorOptions) put(ctx context.Context, p *choices.Pass) error {
+	if o.Mode == Wildcard {
+		return o.putWildcard(ctx, p)
+	}
+	// Undoing this run must not take the policy or our role from under a role of Karmada's that stays.
+	permanent := workflow.Track(nil)
+	policy, rights := o.confinement(), generatorRights(o.Mode)
+	policyChanged, err := policy.put(ctx, p, permanent)
+	if err != nil && (o.Mode == Confined || !errors.Is(err, ErrNoPolicies)) {
+		return err
+	}
+
+	// Under None, no write grants escalate.
+	stillStored, inForce := proceed, proceed
+	if o.Mode == Confined {
+		wait := sync.OnceValue(func() error { return policy.await(ctx, p, replicaLag) })
+		// A removal may delete the roles and then the policy between any two of these writes.
+		stillStored = func() error { return policy.checkStored(ctx, p) }
+		inForce = func() error { return cmp.Or(wait(), stillStored()) }
+	}
+	if policyChanged {
+		if err := inForce(); err != nil {
+			return err
+		}
+	}
+	source, err := put(ctx, p, rights[0], inForce, permanent)
+	if err != nil {
+		return err
+	}
+	role, err := putGeneratorRole(ctx, p, rights[1], stillStored)
+	if err != nil {
+		return err
+	}
+	if role.Changed() && slices.Contains(role.Diff, "- allow * on *.*") {
+		p.Warnf("the generator had every right, as by Karmada's default, and its mode is now %s", o.Mode)
+	}
+	binding, err := put(ctx, p, rights[2], inForce)
+	return cmp.Or(err, takenOver("mode "+string(o.Mode), source, role, binding))
+}
+
+// putWildcard keeps a policy that is there, so that it is in force on every API server by the time it is needed again.
+func (o GeneratorOptions) putWildcard(ctx context.Context, p *choices.Pass) error {
+	policy := o.confinement()
+	stored, err := policy.stored(ctx, p.Step)
+	if stored {
+		_, err = policy.put(ctx, p)
+	}
+	if err != nil {
+		return err
+	}
+	rights := generatorRights(Wildcard)
+	if _, err := putGeneratorRole(ctx, p, rights[0], proceed); err != nil {
+		return err
+	}
+	_, err = put(ctx, p, rights[1], proceed)
+	return err
+}
+
+// putGeneratorRole is put for Karmada's role. It first deletes any guard policy, and waits until that lets the role change.
+func putGeneratorRole(ctx context.Context, p *choices.Pass, role workflow.Object, before func() error) (entry workflow.Entry, err error) {
+	unguard := func() error {
+		if err := guard.delete(ctx, p.Step); err != nil {
+			return err
+		}
+		return before()
+	}
+	err = request.Poll(ctx, proofTimeout, func(context.Context) error {
+		entry, err = put(ctx, p, role, unguard)
+		if refusedBy(guard.name, err) {
+			return err
+		}
+		return request.Stop(err)
+	})
+	return entry, err
+}
+
+func removeGenerator(ctx context.Context, step *workflow.Step) error {
+	record, err := choices.Current(ctx, step)
+	if err != nil {
+		return err
+	}
+	var rights []workflow.Task
+	for _, obj := range generatorRights(Confined) {
+		rights = append(rights, workflow.Objects(GeneratorTask, obj))
+	}
+	preview, err := step.PreviewRemoval(ctx, rights)
+	if err != nil {
+		return err
+	}
+	policy := GeneratorOptions{}.confinement()
+	declared := workflow.Objects(GeneratorTask, policy.objects()...)
+	if record.Foreign(step, choices.Generator) {
+		return keep(ctx, step, "another owner has made choices for it", append(rights, declared)...)
+	}
+	if role := preview.Entries[1]; role.Action == workflow.Kept {
+		_, err := step.Remove(ctx, rights[2:])
+		return cmp.Or(err, keep(ctx, step, "another installer's generator depends on it", declared, rights[0], rights[1]))
+	}
+
+	confined, err := policy.stored(ctx, step)
+	switch {
+	case err != nil:
+	case confined:
+		err = choices.Follow(ctx, step, choices.Generator, choices.Values{choices.Removing: "true"}, func(ctx context.Context, p *choices.Pass) error {
+			return removeConfined(ctx, p, rights, policy)
+		})
+	default:
+		_, err = step.Remove(ctx, rights)
+	}
+	if err != nil {
+		return err
+	}
+	return choices.Forget(ctx, step, choices.Generator)
+}
+
+// removeConfined deletes the policy once the authorizer agrees that the generator cannot escalate.
+// A run that grants rights meanwhile first takes the mark off the record, and so stops this one.
+func removeConfined(ctx context.Context, p *choices.Pass, rights []workflow.Task, policy policy) error {
+	if p.Values[choices.Removing] == "" {
+		return fmt.Errorf("%w: it is making the generator again", choices.ErrSuperseded)
+	}
+	if _, err := p.Remove(ctx, rights); err != nil {
+		return err
+	}
+	escalate := workflow.Permission{Verb: "escalate", Group: rbacv1.GroupName, Resource: "clusterroles"}
+	err := request.Poll(ctx, proofTimeout, func(ctx context.Context) error {
+		if p.DryRun || request.IsFake(p.Client) {
+			return nil
+		}
+		still, err := allowed(ctx, p.Client, user(GeneratorUser), escalate)
+		err = cmp.Or(err, p.Check(ctx))
+		if err != nil || !still {
+			return request.Stop(err)
+		}
+		return fmt.Errorf("%s may still escalate, so its policy stays; delete the other binding that names it", GeneratorUser)
 	})
 	if err != nil {
 		return err
 	}
-	// The binding names the generator alone before the role gives anyone escalate.
-	steps := []func(context.Context) error{t.putBinding, t.putRole}
-	if t.role.Live == nil {
-		steps = []func(context.Context) error{t.putRole, t.putBinding}
-	}
-	if err := steps[0](ctx); err != nil {
+	if err := guard.delete(ctx, p.Step); err != nil {
 		return err
 	}
-	return steps[1](ctx)
-}
-
-// unconfine leads to any mode but Confined.
-func (t *transition) unconfine(ctx context.Context) error {
-	leftovers, err := t.leftovers(ctx)
-	if err != nil {
-		return err
-	}
-	// Under a wildcard that is in place, a policy protects nothing and can go at once.
-	mustRevoke := t.Mode.empty() || len(leftovers) > 0 && t.role.Entry.Action != workflow.Unchanged
-	if t.Mode == Wildcard && (mustRevoke || t.guarded) {
-		if !t.pass.Recorded && t.named.Mode == "" {
-			return fmt.Errorf("the generator has the policies of confined, and %s is missing; %w", choices.Ref, ErrModeUnknown)
-		}
-		t.warnOfWidening()
-	}
-	if mustRevoke {
-		if err := t.revoke(ctx); err != nil {
-			return err
-		}
-	}
-	if t.Mode.empty() {
-		if err := t.deleteBinding(ctx); err != nil {
-			return err
-		}
-	}
-	if mustRevoke && len(leftovers) > 0 {
-		if err := t.awaitRevoked(ctx); err != nil {
-			return err
-		}
-	}
-	if len(leftovers) > 0 || t.guarded {
-		if err := t.set().delete(ctx, leftovers); err != nil {
-			return err
-		}
-	}
-	if t.Mode.empty() {
-		return nil
-	}
-	// A policy that was deleted a moment ago, by a run that was then cut off, still refuses the wildcard.
-	if err := t.putRole(ctx); guard().refused(err) && !t.guarded {
-		t.guarded = true
-		return choices.ErrStale
-	} else if err != nil {
-		return err
-	}
-	return t.putBinding(ctx)
-}
-
-// interruptedAnnotation marks a role whose last change of mode overtook an
-// unfinished one. That run may yet create a policy's binding, which a list of
-// policies does not show, so later runs look for it by name.
-const interruptedAnnotation = "karmada-bootstrap/interrupted"
-
-func (t *transition) markInterrupted(live, next workflow.Object) ([]string, error) {
-	stamped, revision := choices.StampOf(live)
-	if revision >= t.pass.Revision {
-		return nil, nil
-	}
-	annotations := next.GetAnnotations()
-	delete(annotations, interruptedAnnotation)
-	if unfinished := revision < t.pass.Revision-1 || Mode(stamped[choices.Mode]) == Confined && !grants(live); unfinished && t.Mode != Confined {
-		annotations[interruptedAnnotation] = "true"
-	}
-	return nil, nil
-}
-
-// leftovers returns the objects of the policies that are on the server. With nothing to change it makes one list.
-func (t *transition) leftovers(ctx context.Context) ([]workflow.Object, error) {
-	if t.role.Live == nil && !t.pass.Recorded && !t.guarded {
-		assumeNoPolicies(ctx)
-		return nil, nil
-	}
-	listed, err := t.set().listed(ctx, true)
-	moving := t.pass.Recorded && t.role.Entry.Action != workflow.Unchanged
-	if err != nil || !listed && !moving && !t.pass.Again && t.role.Next.GetAnnotations()[interruptedAnnotation] == "" {
-		return nil, err
-	}
-	stored, err := t.set().stored(ctx)
-	if apierrors.IsForbidden(err) && !listed {
-		// Leaving a policy is safe, and a caller may have the rights of Wildcard alone.
-		return nil, nil
-	}
-	return stored, err
+	return policy.delete(ctx, p.Step)
 }

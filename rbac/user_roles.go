@@ -65,10 +65,10 @@ func proxyAdmin(added []rbacv1.PolicyRule) workflow.Task {
 	own := named(karmada.ProxyAdminRole)
 	return workflow.Computed(ProxyAdminTask, func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
 		api := request.Once(step.Client).RbacV1()
-		if live, err := get(ctx, rbacRef("ClusterRole", "", karmada.ProxyAdminRole), api.ClusterRoles().Get); live != nil || err != nil {
+		inv := newInventory()
+		if found, err := getInto(ctx, inv, rbacRef("ClusterRole", "", karmada.ProxyAdminRole), api.ClusterRoles().Get); found || err != nil {
 			return own, err
 		}
-		inv := newInventory()
 		if err := collect(ctx, inv, "ClusterRoleBinding", api.ClusterRoleBindings().List); err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}

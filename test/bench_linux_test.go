@@ -83,12 +83,25 @@ func kubectl(b *testing.B, tasks []workflow.Task) contender {
 func BenchmarkTenObjects(b *testing.B) {
 	cp := tu.Start(b, tu.Options{Durable: true})
 	recipe := func(cp *tu.ControlPlane) []workflow.Task { return bootstrap.Tasks(configFor(cp)) }
+	// Karmada's own ten objects, with no policy, are the like of the stand-in's.
+	wildcard := ours(b, func(cp *tu.ControlPlane) []workflow.Task {
+		cfg := configFor(cp)
+		cfg.Generator, cfg.RestrictAgents = rbac.Wildcard, new(bool)
+		return bootstrap.Tasks(cfg)
+	})
+	wildcard.name = "wildcard"
+	bare := func() *tu.ControlPlane { cp.Reset(b); return cp }
 	contenders := []contender{ours(b, recipe), incumbent(b, typed(b, tu.BootstrapObjects(b, tu.AsKarmadactl, cp.Server, cp.CA.Cert)), true), kubectl(b, recipe(cp))}
 	b.Run("first", func(b *testing.B) {
-		race(b, 101, defaultLimiter, func() *tu.ControlPlane { cp.Reset(b); return cp }, contenders...)
+		race(b, 101, defaultLimiter, bare, wildcard, contenders[1])
+		race(b, 9, defaultLimiter, bare, contenders[2], contenders[0])
 	})
 	b.Run("unchanged", func(b *testing.B) {
-		race(b, 5, defaultLimiter, func() *tu.ControlPlane { return cp }, contenders...)
+		// The stand-in writes the wildcard, so each contender gets the control plane as it leaves it itself.
+		for _, c := range contenders {
+			tu.Check(b, c.do(bare(), cp.Client))
+			race(b, 5, defaultLimiter, func() *tu.ControlPlane { return cp }, c)
+		}
 	})
 }
 

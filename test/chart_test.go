@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -45,7 +46,7 @@ func rendered[T any](t *testing.T, objs []*unstructured.Unstructured, kinds ...s
 }
 
 func jobPod(t *testing.T, values string) corev1.PodSpec {
-	return rendered[batchv1.Job](t, renderChart(t, values), "Job")[0].Spec.Template.Spec
+	return rendered[batchv1.Job](t, renderChart(t, "mode: job\n"+values), "Job")[0].Spec.Template.Spec
 }
 
 // runJob runs the Job's arguments with no container. The test of the image has the mounts.
@@ -53,7 +54,7 @@ func runJob(t *testing.T, cp *tu.ControlPlane, values ...string) string {
 	return tu.Run(t, "", program(t), append(jobPod(t, strings.Join(values, "\n")).Containers[0].Args, "--kubeconfig="+cp.Kubeconfig)...)
 }
 
-const firstReleasesValues = `
+const jobValues = `
 image: {registry: "registry.example/", repository: karmada-bootstrap, tag: 1, pullPolicy: Always}
 imagePullSecrets: ["no"]
 kubeconfig: {secretName: admin, key: config}
@@ -63,8 +64,8 @@ wait: 1m30s
 extraArgs: ["--label=team=a"]
 resources: {limits: {memory: 64Mi}}`
 
-func TestTheValuesOfTheFirstReleaseKeepTheirMeaning(t *testing.T) {
-	job := rendered[batchv1.Job](t, renderChart(t, firstReleasesValues), "Job")[0]
+func TestTheValuesOfTheJob(t *testing.T) {
+	job := rendered[batchv1.Job](t, renderChart(t, "mode: job"+jobValues), "Job")[0]
 	pod := job.Spec.Template.Spec
 	tu.Equal(t, job.Name, "release-init")
 	tu.Equal(t, job.Annotations["helm.sh/hook"], "post-install,post-upgrade")
@@ -74,15 +75,24 @@ func TestTheValuesOfTheFirstReleaseKeepTheirMeaning(t *testing.T) {
 	tu.Equal(t, pod.Containers[0].Args, []string{"init", "--wait=1m30s", "--kubeconfig=/etc/karmada/kubeconfig", "--endpoint=[2001:db8::1]:5443", "--generator=none", "--label=team=a"})
 
 	// Null takes a default away, as `helm upgrade --reuse-values` does with those that are newer than the release.
-	const reused = "{mode: null, global: null, controller: null, operator: null, podLabels: null, extraArgs: null, imagePullSecrets: null}"
+	const reused = "global: null\ncontroller: null\noperator: null\npodLabels: null\nextraArgs: null\nimagePullSecrets: null\ntokenApprover: null\nrestrictAgents: null"
 	tu.Equal(t, jobPod(t, reused).Containers[0].Args, jobPod(t, "").Containers[0].Args)
 
 	cp := tu.Shared(t)
-	runJob(t, cp, firstReleasesValues)
+	runJob(t, cp, jobValues)
 	// An upgrade with the default values undoes neither choice.
 	tu.Omits(t, runJob(t, cp), "created", "updated")
 	tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), cp.Client))(t).Server, "https://[2001:db8::1]:5443")
 	tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode, rbac.None)
+}
+
+func TestTheChartRunsTheControllerAndNamesNoChoiceByDefault(t *testing.T) {
+	args := func(values string) string {
+		return strings.Join(rendered[appsv1.Deployment](t, renderChart(t, values), "Deployment")[0].Spec.Template.Spec.Containers[0].Args, " ")
+	}
+	tu.Equal(t, args(""), "controller --leader-elect --health-probe-bind-address=:8081 --metrics-bind-address=:8080")
+	tu.Contains(t, args("{generator: wildcard, tokenApprover: karmada, restrictAgents: false}"), " --generator=wildcard --token-approver=karmada --restrict-agents=false")
+	tu.Contains(t, args("restrictAgents: true"), " --restrict-agents=true")
 }
 
 func TestEachModeIsValidInARestrictedNamespace(t *testing.T) {
@@ -105,7 +115,7 @@ tolerations: [{operator: Exists}]`), "--namespace=strict")...)
 
 func TestArgoCDSeesAChangeOfTheJob(t *testing.T) {
 	compared := func(values string) []*unstructured.Unstructured {
-		return slices.DeleteFunc(renderChart(t, values), func(obj *unstructured.Unstructured) bool { return obj.GetAnnotations()["helm.sh/hook"] != "" })
+		return slices.DeleteFunc(renderChart(t, "mode: job\n"+values), func(obj *unstructured.Unstructured) bool { return obj.GetAnnotations()["helm.sh/hook"] != "" })
 	}
 	tu.Equal(t, compared(""), compared(""))
 	seen := sets.New[string]()
@@ -117,7 +127,8 @@ func TestArgoCDSeesAChangeOfTheJob(t *testing.T) {
 
 func TestTheChartRefusesBadValues(t *testing.T) {
 	for values, want := range map[string]string{
-		"generator: confned": "generator", "mode: daemon": "mode", "endpiont: a": "endpiont", "wait: 4": "wait",
+		"generator: confned": "generator", "mode: daemon": "mode", "mode: null": "mode", "generator: unused": "generator", "tokenApprover: us": "tokenApprover", "restrictAgents: maybe": "restrictAgents",
+		"endpiont: a": "endpiont", "wait: 4": "wait",
 		"operator: {namespaces: [A]}": "namespaces", "{mode: operator, endpoint: a}": controller.EndpointAnnotation, "kubeconfig: {secretName: ''}": "secretName",
 	} {
 		out, err := exec.CommandContext(t.Context(), tu.Binary(t, "helm"), template(t, values)...).CombinedOutput()

@@ -54,12 +54,11 @@ func TestWithKarmadaAReadyResourceTakesTheRealRegister(t *testing.T) {
 
 	// As on a first install, the Cluster API comes late.
 	cp.StopAggregatedServer()
-	host.Create(t, "demo", cp.Admin(), map[string]string{"karmada-bootstrap/register-command": "true", "karmada-bootstrap/generator": "confined"})
+	host.Create(t, "demo", cp.Admin(), map[string]string{"karmada-bootstrap/register-command": "true"})
 	host.SetReady(t, "demo", metav1.ConditionTrue)
-	tu.AwaitEvent(t, host, "installer of Karmada has not finished")
-	for _, obj := range tu.BootstrapObjects(t, tu.AsChart, "https://karmada-apiserver.karmada-system.svc:5443", cp.CA.Cert) {
-		cp.Kubectl(t, string(tu.Must(obj.MarshalJSON())(t)), "apply", "-f", "-")
-	}
+	tu.AwaitEvent(t, host, "BootstrapReady")
+	cp.Kubectl(t, realChartObjects(t), "apply", "-f", "-")
+	awaitPowers(t, cp.ControlPlane, powers{Escalates: true})
 	cp.StartAggregatedServer(t)
 
 	args := strings.Fields(host.AwaitCommand(t, "demo", "karmadactl register 127.0.0.1"))[1:]
@@ -76,6 +75,14 @@ func TestWithKarmadaAReadyResourceTakesTheRealRegister(t *testing.T) {
 		}
 		return nil
 	})
+	tu.Contains(t, member.Kubectl(t, "", "get", "-n", "karmada-system", "deployment/karmada-agent", "-o=yaml"), "--controllers=*,certRotation")
+	tu.Omits(t, strings.Join(agent.Logs(), "\n"), "forbidden")
+
+	// The same token cannot claim the Ready member's name.
+	claim := exec.CommandContext(t.Context(), program(t), "join", args[1], "--token", tu.Flag(strings.Join(args, " "), "--token"),
+		"--ca-file", tu.File(t, "ca.crt", cp.CA.Cert), "--cluster-name=member1", "--output-file", filepath.Join(t.TempDir(), "config"))
+	output, _ := claim.CombinedOutput()
+	tu.Contains(t, string(output), "the name member1 is taken")
 }
 
 // installOperatorsCRD uses the real one if $KARMADA_SRC names a checkout. tu.NewHost supplies another.

@@ -52,12 +52,15 @@ func TestTheSnippetsTakeAMemberInAndOut(t *testing.T) {
 	tu.Fails(t, tokenCreate(ctx, cp.Client, &out, "karmadactl", 0, nil), "works only for a token in")
 
 	generator := tu.Client(t, cp.As(t, tu.Generator, rbac.AgentGroup))
-	agents := func() int { return len(tu.Must(rbac.ListAgents(ctx, cp.Client))(t)) }
 	tu.Check(t, register(ctx, generator, "live", "", func() error { return nil }))
+	// Only the wildcard lets the generator undo a failed run.
+	wildcard := rbac.Generator(rbac.GeneratorOptions{Mode: rbac.Wildcard})
+	tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{wildcard, rbac.WaitInForce(time.Minute, wildcard)}))(t)
+	agents := func() int { return len(tu.Must(rbac.ListAgents(ctx, cp.Client))(t)) }
 	for _, name := range []string{"live", "failed"} {
 		tu.Fails(t, register(ctx, generator, name, "", func() error { return errors.New("no image") }), "no image")
 	}
-	tu.Equal(t, tu.Must(rbac.ListAgents(ctx, cp.Client))(t), []rbac.AgentStatus{{Name: "live", ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
+	tu.Equal(t, tu.Must(rbac.ListAgents(ctx, cp.Client))(t), []rbac.AgentStatus{{Name: "live", User: rbac.AgentUser("live"), ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
 
 	out.Reset()
 	tu.Check(t, unregister(ctx, nil, &out, "live", ""))
@@ -142,7 +145,7 @@ func keepToken(ctx context.Context, client kubernetes.Interface, cfg bootstrap.C
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	// Where `karmadactl register` cannot work, a plain token would only bypass invitations.
+	// Where `karmadactl register` cannot work, a plain token is of no use.
 	if chosen.Generator != rbac.None && !chosen.NoAnonymousRead {
 		cfg.Standing = &tokens.Standing{Name: "operator"}
 	}

@@ -28,6 +28,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
@@ -40,10 +41,15 @@ func fullConfig(t *testing.T, cp *tu.ControlPlane) bootstrap.Config {
 	return cfg
 }
 
-// settled returns the end state without what is random or the signer's: tokens, their ledger and signatures.
+var revision = regexp.MustCompile(`(revision=|"revision\.[a-z-]+":")\w+`)
+
+// settled returns the end state without what is random or the signer's: revisions, tokens, their ledger and signatures.
 func settled(t *testing.T, cp *tu.ControlPlane) map[string]*unstructured.Unstructured {
 	state := cp.Snapshot(t)
 	maps.DeleteFunc(state, func(key string, _ *unstructured.Unstructured) bool { return strings.Contains(key, "bootstrap-token-") })
+	for key, obj := range state {
+		state[key] = tu.Unstructured(t, revision.ReplaceAllString(string(tu.Must(obj.MarshalJSON())(t)), "$1"))
+	}
 	if clusterInfo := state["configmaps/kube-public/cluster-info"]; clusterInfo != nil {
 		data, _, _ := unstructured.NestedStringMap(clusterInfo.Object, "data")
 		maps.DeleteFunc(data, func(key, _ string) bool { return strings.HasPrefix(key, "jws-") })
@@ -102,9 +108,11 @@ func TestSixteenRunsAtOnce(t *testing.T) {
 	}
 }
 
+// The policies take a real server seconds each time. rbac's tests and the interleavings cut those off.
 func TestARunCutOffAfterEachRequestInTurn(t *testing.T) {
 	cp := tu.Shared(t)
 	cfg := fullConfig(t, cp)
+	cfg.Generator, cfg.RestrictAgents = rbac.Wildcard, new(bool)
 	cfg.Agents = cfg.Agents[:1]
 	want := converged(t, cp, cfg)
 	for cut := 1; ; cut++ {
@@ -249,7 +257,7 @@ func TestAnExpiredListContinuation(t *testing.T) {
 			return send()
 		}}
 		report := tu.Must(bootstrap.Ensure(t.Context(), traffic.Client(t, cp.Admin()), cfg))(t)
-		tu.Equal(t, len(report.Entries), 10+1+20*7)
+		tu.Equal(t, len(report.Entries), 15+1+20*7)
 		tu.Equal(t, traffic.Take().Writes(), 1)
 		tu.Equal(t, continued.Load() > 1, true)
 	}

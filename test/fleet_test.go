@@ -28,12 +28,13 @@ func TestRequestsForAThousandAgents(t *testing.T) {
 	client, cfg := traffic.Client(t, cp.Admin()), configFor(cp)
 	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
 	cfg.Agents = fleet(1000)
-	const reads = 11 + 12
+	// Beside the objects, a run reads the record of removals, and who has the rights.
+	const reads = 11 + 18 + 2
 
 	first := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	// Each agent has seven objects of its own, and they share one namespace.
 	const creates = 7001
-	traffic.Take().Within(t, creates+12+5, creates)
+	traffic.Take().Within(t, creates+18+5+4, creates)
 	second := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	traffic.Take().Within(t, reads, 0)
 	tu.Equal(t, slices.EqualFunc(first.Entries, second.Entries, func(a, b workflow.Entry) bool { return a.Ref == b.Ref }), true)
@@ -45,8 +46,9 @@ func TestRequestsForAThousandAgents(t *testing.T) {
 	for name, writes := range map[string]int{"member-7": 0, "newcomer": 7} {
 		tu.Must(workflow.Run(t.Context(), client, []workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{}), rbac.Agents(rbac.AgentOptions{}, name)}))(t)
 		requests := traffic.Take()
-		requests.Within(t, 10, writes)
-		tu.Equal(t, requests.Count("list"), 0)
+		requests.Within(t, 15, writes)
+		// The one list is the check for Nodes.
+		tu.Equal(t, requests.Count("list"), 1)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -115,7 +114,7 @@ func TestTheImageRunsTheChartsPods(t *testing.T) {
 		}
 		tu.Eventually(t, func() error {
 			role := tu.Must(cp.Client.RbacV1().ClusterRoles().Get(ctx, "system:karmada:agent-rbac-generator", metav1.GetOptions{}))(t)
-			if info, err := clusterinfo.Read(ctx, cp.Client); err != nil || info.Server != cp.Server || len(role.Rules) > 0 {
+			if info, err := clusterinfo.Read(ctx, cp.Client); err != nil || info.Server != cp.Server || len(role.Rules[0].Resources) > 0 {
 				return errors.Join(fmt.Errorf("the endpoint is %s, and the generator has %v", info.Server, role.Rules), err)
 			}
 			return nil
@@ -129,7 +128,7 @@ func TestTheImageRunsTheChartsPods(t *testing.T) {
 		line := tu.Run(t, "", program(t), "init", "--kubeconfig", cp.Kubeconfig, "--print-register-command")
 		tu.Run(t, "", program(t), "agent", "add", "--kubeconfig", cp.Kubeconfig, "member1")
 		joinTo := func(path string) (string, error) {
-			pod.Containers[0].Args = append([]string{"join", "--cluster-name=member1", "--output-file=" + path}, strings.Fields(line)[2:]...)
+			pod.Containers[0].Args = append([]string{"join", "--cluster-name=member1", "--output-file=" + path}, joinArgs(line)...)
 			out, err := exec.CommandContext(t.Context(), bwrap, k.command(t, pod)...).CombinedOutput()
 			return string(out), err
 		}

@@ -268,7 +268,7 @@ var generatorMode = choiceUnderTest{
 		role, hasRole := exists(t, client.RbacV1().ClusterRoles().Get, generatorName)
 		_, bound := exists(t, client.RbacV1().ClusterRoleBindings().Get, generatorName)
 		switch {
-		case !hasRole || !bound || len(role.Rules) == 0:
+		case !hasRole || !bound || len(role.Rules[0].Resources) == 0:
 			return "none"
 		case role.Rules[0].Verbs[0] == "*":
 			return "wildcard"
@@ -279,7 +279,7 @@ var generatorMode = choiceUnderTest{
 	},
 	tidy: func(t *testing.T, client kubernetes.Interface, mode string) {
 		_, bound := exists(t, client.RbacV1().ClusterRoleBindings().Get, generatorName)
-		if got, want := policyObjectCount(t, client), map[string]int{"confined": 4}[mode]; got != want || bound != (mode != "none") {
+		if got := policyObjectCount(t, client); got != 2 && (got != 0 || mode != "wildcard") || !bound {
 			t.Errorf("under %s there are %d objects of policies, and bound is %t", mode, got, bound)
 		}
 	},
@@ -289,14 +289,15 @@ func TestTwoRunsInterleavedAtEveryRequest(t *testing.T) {
 	interleaveAll(t, generatorMode, "wildcard", "confined", "none")
 }
 
+var removal = workflow.Func("removal", func(ctx context.Context, step *workflow.Step) error {
+	_, err := step.Remove(ctx, []workflow.Task{generatorMode.task("")}, workflow.All())
+	return err
+})
+
 func TestARemovalInterleavedAtEveryRequest(t *testing.T) {
-	removal := workflow.Func("removal", func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, []workflow.Task{generatorMode.task("")}, workflow.All())
-		return err
-	})
-	confine := generatorMode.task("confined")
-	for _, from := range []string{"wildcard", "confined", "confined, with its record lost"} {
-		for _, tasks := range [][2]workflow.Task{{removal, confine}, {confine, removal}} {
+	confine, plain := generatorMode.task("confined"), generatorMode.task("")
+	for _, from := range []string{"wildcard", "confined", "none", "", "confined, with its record lost"} {
+		for _, tasks := range [][2]workflow.Task{{removal, confine}, {confine, removal}, {removal, plain}, {plain, removal}} {
 			for head, more := 0, true; more; head++ {
 				r := &overlap{scheduler: inMemory(), choiceUnderTest: generatorMode, t: t}
 				mode, lost := strings.CutSuffix(from, ", with its record lost")
@@ -310,7 +311,7 @@ func TestARemovalInterleavedAtEveryRequest(t *testing.T) {
 				r.advance(1, -1)
 				r.advance(0, -1)
 				for _, run := range r.runs {
-					if run.err != nil && !errors.Is(run.err, bootstrap.ErrSuperseded) {
+					if run.err != nil && !errors.Is(run.err, bootstrap.ErrSuperseded) && (!lost || !errors.Is(run.err, rbac.ErrModeUnknown)) {
 						t.Error(run.err)
 					}
 				}
@@ -328,8 +329,25 @@ func TestTwoRunsInterleavedOnARealServer(t *testing.T) {
 	plane := func() *scheduler { return onServer(t) }
 	interleave(t, plane, generatorMode, "confined", [2]string{"", "none"}, "the second overtakes")
 	interleave(t, plane, generatorMode, "wildcard", [2]string{"", "none"}, "they take turns")
-	interleave(t, plane, generatorMode, "", [2]string{"", "none"}, "the second overtakes")
+	// In these two, the first run is granting escalate.
+	interleave(t, plane, generatorMode, "", [2]string{"", "none"}, slices.Sorted(maps.Keys(schedules))...)
+	interleave(t, plane, generatorMode, "none", [2]string{"confined", "none"}, slices.Sorted(maps.Keys(schedules))...)
 	interleave(t, plane, generatorMode, "none", [2]string{"wildcard", "none"}, "the second overtakes, and the first dies after one more request")
+}
+
+// A removal can run from start to end between any two requests of a first install.
+func TestARemovalDuringAFirstInstall(t *testing.T) {
+	for head, more := 0, true; more; head++ {
+		r := &overlap{scheduler: inMemory(), choiceUnderTest: generatorMode, t: t}
+		r.runs = [2]*steppedRun{r.start(t, r.task("")), r.start(t, removal)}
+		r.advance(0, head)
+		more = !r.runs[0].done
+		r.advance(1, -1)
+		r.advance(0, -1)
+		if err := errors.Join(r.runs[0].err, r.runs[1].err); err != nil || t.Failed() {
+			t.Fatalf("after %d requests: %v", head, err)
+		}
+	}
 }
 
 func TestTheOtherChoicesInterleavedAtEveryRequest(t *testing.T) {
@@ -354,6 +372,24 @@ func TestTheOtherChoicesInterleavedAtEveryRequest(t *testing.T) {
 			},
 			tidy: nothingLeft,
 		}, "true", "false")
+	})
+	t.Run("token approver", func(t *testing.T) {
+		interleaveAll(t, choiceUnderTest{
+			task: func(approver string) workflow.Task {
+				return workflow.Func("approver", func(ctx context.Context, step *workflow.Step) error {
+					_, err := step.Run(ctx, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: rbac.Wildcard, TokenApprover: rbac.TokenApprover(approver)}), rbac.AutoApprove()})
+					return err
+				})
+			},
+			recorded: func(t *testing.T, client kubernetes.Interface) string {
+				return string(cmp.Or(chosen(t, client).TokenApprover, rbac.KarmadaApprover))
+			},
+			effective: func(t *testing.T, client kubernetes.Interface) string {
+				role, found := exists(t, client.RbacV1().ClusterRoles().Get, "system:karmada:certificatesigningrequest:autoapprover")
+				return map[bool]string{true: "karmada", false: "controller"}[found && len(role.Rules[0].Resources) > 0]
+			},
+			tidy: nothingLeft,
+		}, "karmada", "controller")
 	})
 	t.Run("restrict agents", func(t *testing.T) {
 		interleaveAll(t, choiceUnderTest{

@@ -21,7 +21,7 @@ func TestJoinLosesNothingToAFailingOutput(t *testing.T) {
 	t.Setenv("KUBECONFIG", tu.File(t, "config", tu.Kubeconfig(t, cp.Config())))
 	line := tu.Run(t, "", program(t), "init", "--print-register-command")
 	tu.Run(t, "", program(t), "agent", "add", "a")
-	line = strings.Replace(strings.TrimSpace(line), "karmadactl register", program(t)+" join", 1) + " --cluster-name a"
+	line = program(t) + " join " + strings.Join(joinArgs(line), " ") + " --cluster-name a"
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
 	shell := func(script string) *exec.Cmd { return exec.CommandContext(t.Context(), "sh", "-c", script) }

@@ -34,7 +34,7 @@ func TestWithKarmadasOwnPrograms(t *testing.T) {
 	}
 	approver := tu.StartProcess(t, manager, "--kubeconfig="+cp.Kubeconfig, "--controllers=agentcsrapproving", "--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0")
 	t.Setenv("KUBECONFIG", cp.Kubeconfig)
-	cli := func(args ...string) string { return tu.Run(t, "", program(t), args...) }
+	ours := func(args ...string) string { return tu.Run(t, "", program(t), args...) }
 
 	attempts := 0
 	// register exits with 0 when its preflight fails, so the outcome is the agent's kubeconfig.
@@ -57,24 +57,24 @@ func TestWithKarmadasOwnPrograms(t *testing.T) {
 			t.Fatalf("%s\n%s", output, approver.Output())
 		}
 		tu.Must(tu.Must(dynamic.NewForConfig(agent))(t).Resource(tu.Works).Namespace("karmada-es-"+cluster).List(t.Context(), metav1.ListOptions{}))(t)
-		tu.Omits(t, cli("agent", "add", cluster), "created", "updated")
+		tu.Omits(t, ours("agent", "add", cluster), "created", "updated")
 	}
 
-	line := cli("init", "--print-register-command")
+	line := ours("init", "--generator=wildcard", "--print-register-command")
 	joins(line, "wildcard")
 
 	// Tokens are interchangeable.
 	theirs := tu.Must(tokens.Parse(tu.Run(t, "", karmadactl, "token", "create", "--kubeconfig="+cp.Kubeconfig)))(t)
-	tu.Contains(t, cli("doctor", "--token", theirs.Reveal(), "--probe", "--wait=1m"), "token "+theirs.ID()+" is live", "approved and signed")
+	tu.Contains(t, ours("doctor", "--token", theirs.Reveal(), "--probe", "--wait=1m"), "token "+theirs.ID()+" is live", "approved and signed")
 	tu.Contains(t, tu.Run(t, "", karmadactl, "token", "list", "--kubeconfig="+cp.Kubeconfig), tu.Flag(line, "--token"))
 
-	line = cli("init", "--generator=confined", "--print-register-command")
+	line = ours("init", "--reset=generator", "--print-register-command")
 	joins(line, "plain")
 	cp.CreateCluster(t, "plain")
 	output, _ := register(line, "plain")
 	tu.Contains(t, output, "already exists")
-	tu.Contains(t, cli("agent", "add", "plain"), "8 unchanged")
+	tu.Contains(t, ours("agent", "add", "plain"), "8 unchanged")
 
 	tu.StartProcess(t, program(t), "approve", "--watch")
-	joins(cli("invite", "invited"), "invited")
+	joins(ours("invite", "invited"), "invited")
 }

@@ -15,14 +15,13 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// This is the table in docs/security.md, acted out by the holder of each kind of token.
+// These are the rows of docs/security.md in which Karmada approves. The tests of invite have the others.
 func TestWhatALeakedPlainTokenYields(t *testing.T) {
 	for mode, want := range map[rbac.Mode][]string{
 		rbac.Wildcard: {"member's Secret", "new agent", "every Secret", "strip an agent"},
-		rbac.Confined: {"member's Secret", "new agent"},
-		rbac.None:     {"member's Secret"},
+		"":            {"member's Secret", "new agent"},
 	} {
-		t.Run(string(mode), func(t *testing.T) {
+		t.Run("mode "+string(mode), func(t *testing.T) {
 			cp, ctx, token := tu.Shared(t), t.Context(), tu.Must(tokens.Generate())(t)
 			cp.StartApprover(t)
 			cfg := configFor(cp)

@@ -78,9 +78,9 @@ func (s *site) approve() *tu.Process {
 	return tu.StartProcess(s, program(s), "approve", "--watch", "--kubeconfig", s.karmada.Kubeconfig)
 }
 
-func (s *site) read(namespace string) member.Agent {
+func (s *site) read() member.Agent {
 	s.Helper()
-	return tu.Must(member.Read(s.Context(), s.member.Client, namespace))(s)
+	return tu.Must(member.Read(s.Context(), s.member.Client, ""))(s)
 }
 
 // works checks that the cluster is Ready, that a new workload reaches it, and that the control plane's stored credentials do.
@@ -130,13 +130,12 @@ func TestWithKarmadaAMembersWholeLife(t *testing.T) {
 	s := newSite(t)
 	t.Run("the guide", func(t *testing.T) { followGuide(t, s.karmada.ControlPlane, s.member.Kubeconfig) })
 	s.works("member1")
-	s.admin("init --restrict-agents")
 
 	t.Log("The agent renews its own certificate, and a change that it would not survive is refused.")
-	first := s.read("").Credentials.Certificate
+	first := s.read().Credentials.Certificate
 	s.onMember(0, "karmada-bootstrap member deploy --agent-arg --cert-rotation-remaining-time-threshold=1")
 	tu.Eventually(t, func() error {
-		if bytes.Equal(s.read("").Credentials.Certificate, first) {
+		if bytes.Equal(s.read().Credentials.Certificate, first) {
 			return errors.New("the Secret has the first certificate")
 		}
 		return nil
@@ -168,7 +167,7 @@ func TestWithKarmadaAMembersWholeLife(t *testing.T) {
 	s.admin("init --ca-file " + tu.File(t, "new.crt", next.Cert))
 	s.works("member1")
 	s.onMember(0, "karmada-bootstrap member renew")
-	tu.Equal(t, s.read("").Credentials.CA, next.Cert)
+	tu.Equal(t, s.read().Credentials.CA, next.Cert)
 	s.works("member1")
 
 	t.Log("The member leaves.")
@@ -182,7 +181,7 @@ func TestWithKarmadaAMembersWholeLife(t *testing.T) {
 	t.Log("Karmada's own chart installs an agent, and nothing else, from join's values alone.")
 	s.approve()
 	values := filepath.Join(t.TempDir(), "values.yaml")
-	s.onMember(0, s.admin("invite charted")+" --output-file '' --output-values "+values)
+	s.onMember(0, s.admin("invite charted --join")+" --output-file '' --output-values "+values)
 	rendered := tu.Run(t, "", tu.Binary(t, "helm"), "template", "karmada-agent", karmadasChart(t), "--namespace=karmada-system", "--values="+values)
 	tu.Equal(t, strings.Count(rendered, "kind: Deployment")+strings.Count(rendered, "kind: StatefulSet"), 1)
 	s.member.Kubectl(t, rendered, "apply", "-f", "-")
@@ -210,7 +209,7 @@ func (s *site) leaves(namespace string) {
 
 func TestWithKarmadaTheOtherWaysIn(t *testing.T) {
 	s := newSite(t)
-	s.admin("init --generator confined --restrict-agents --cluster-namespace members")
+	s.admin("init --cluster-namespace members")
 	s.approve()
 
 	t.Log("An agent of karmadactl register is adopted.")

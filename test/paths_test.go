@@ -26,7 +26,7 @@ func configFor(cp *tu.ControlPlane) bootstrap.Config {
 	return bootstrap.Config{Info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}}
 }
 
-func TestEveryInstallPathEndsWithTheSameObjects(t *testing.T) {
+func TestEveryInstallPathEndsWithTheSameSafeObjects(t *testing.T) {
 	// The examples ask for the user roles and Karmada's label, as its own installers would.
 	const userRoles, label = "--user-roles", "--label=karmada.io/system=true"
 	var want map[string]*unstructured.Unstructured
@@ -68,8 +68,9 @@ func TestEveryInstallPathEndsWithTheSameObjects(t *testing.T) {
 			if want == nil {
 				want = got
 			}
-			tu.Equal(t, len(got), 14)
+			tu.Equal(t, len(got), 19)
 			tu.Equal(t, got, want)
+			isSafe(t, cp)
 		})
 	}
 }

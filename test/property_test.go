@@ -38,6 +38,13 @@ func drift(t *testing.T, cp *tu.ControlPlane, random *mathrand.Rand, obj *unstru
 	case kind == "ConfigMap":
 		theirs = append(theirs, "data: {theirs: stays}")
 		damage = []string{"data: {kubeconfig: null}", "data: {kubeconfig: '{{'}"}
+	case strings.HasPrefix(kind, "ValidatingAdmissionPolicy"):
+		// A change to what a policy does takes a run seconds, and has tests of its own.
+		want := tu.Patched(t, obj, theirs[random.IntN(len(theirs))])
+		cp.Patch(t, obj, "metadata: {labels: {theirs: null}, annotations: {theirs: null}}")
+		cp.Patch(t, obj, string(tu.Must(want.MarshalJSON())(t)))
+		cp.Patch(t, obj, "metadata: {labels: {team: null}}")
+		return want
 	case strings.HasSuffix(kind, "Role"):
 		damage = []string{"rules: null", `rules: [{apiGroups: [""], resources: [secrets], verbs: ["*"]}]`}
 	default:

@@ -1,26 +1,21 @@
 package test
 
 import (
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
-
-// firstFormat is the commit whose stored format is version 1.
-const firstFormat = "f51eb40"
 
 // released builds the command as it was at a commit.
 func released(t *testing.T, commit string) string {
@@ -31,93 +26,129 @@ func released(t *testing.T, commit string) string {
 	return filepath.Join(programs, "karmada-bootstrap")
 }
 
-func TestTheFirstRelease(t *testing.T) {
-	oldProgram := released(t, firstFormat)
-	commands := func(t *testing.T, cp *tu.ControlPlane) (old, current func(args ...string) string) {
-		t.Setenv("KUBECONFIG", cp.Kubeconfig)
-		return func(args ...string) string { t.Helper(); return tu.Run(t, "", oldProgram, args...) },
-			func(args ...string) string { t.Helper(); return tu.Run(t, "", program(t), args...) }
+func TestWhatEarlierFormatsStored(t *testing.T) {
+	for i, commit := range []string{"f51eb40", "f14fcee"} {
+		t.Run(fmt.Sprint("format ", i+1), func(t *testing.T) { migrates(t, i+1, released(t, commit)) })
 	}
+}
 
-	for _, mode := range []rbac.Mode{rbac.Wildcard, rbac.Confined, rbac.None} {
-		t.Run("what it stored under "+string(mode)+" is read whole", func(t *testing.T) {
-			cp := tu.Shared(t)
-			old, current := commands(t, cp)
+// migrates has an earlier release's own command make each fixture.
+func migrates(t *testing.T, format int, oldProgram string) {
+	plane := func(t *testing.T) (cp *tu.ControlPlane, old func(args ...string) string) {
+		cp = tu.Shared(t)
+		t.Setenv("KUBECONFIG", cp.Kubeconfig)
+		return cp, func(args ...string) string { t.Helper(); return tu.Run(t, "", oldProgram, args...) }
+	}
+	chosen := func(t *testing.T, cp *tu.ControlPlane) bootstrap.Choices {
+		return tu.Must(bootstrap.ReadChoices(t.Context(), cp.Client))(t)
+	}
+	record := tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator")
+
+	becomes := map[string]rbac.Mode{"wildcard": rbac.Confined, "confined": rbac.Confined, "none": rbac.None}
+	if format == 2 {
+		becomes["unused"] = rbac.None
+	}
+	for stored, mode := range becomes {
+		t.Run(stored+" becomes "+string(mode), func(t *testing.T) {
+			cp, old := plane(t)
 			bundle := slices.Concat(tu.NewCA(t).Cert, cp.CA.Cert)
-			old("init", "--generator", string(mode), "--endpoint", "karmada.example", "--ca-file", tu.File(t, "ca.crt", bundle))
+			old("init", "--generator", stored, "--endpoint", "karmada.example", "--ca-file", tu.File(t, "ca.crt", bundle))
 			cp.Create(t, tu.Named("Namespace", "", "karmada-system"))
 			old("agent", "add", "old")
 			token := tu.Must(tokens.Parse(old("token", "create")))(t)
 			standing := strings.TrimSpace(old("ocm", "init", "--ca-file", tu.File(t, "ca.crt", bundle), "--print-join-command"))
-			invitation := old("invite", "invited", "--join")
+			invitation, second := old("invite", "invited", "--join"), old("invite", "second", "--join")
+			tu.Equal(t, chosen(t, cp).Generator, mode)
+			tu.Contains(t, cli(t, cp, 1, "doctor"), "karmada-bootstrap-restrict-agents is missing")
 
-			// Its confining policy counts as intact until a run replaces it.
+			report := cli(t, cp, 0, "init")
+			tu.Contains(t, report, "Policy karmada-bootstrap-restrict-agents created")
+			tu.Equal(t, strings.Count(report, "the generator had every right"), map[string]int{"wildcard": 1}[stored])
+			tu.Equal(t, strings.Count(report, "guard-generator deleted"), map[string]int{"confined": 2}[stored])
+			tu.Contains(t, report, "warning: the agents that are there are now restricted")
+			tu.Omits(t, cli(t, cp, 0, "init"), "created", "updated", "deleted", "warning: the agents")
+			tu.Equal(t, chosen(t, cp).Generator, mode)
 			if mode == rbac.Confined {
-				tu.Equal(t, tu.Must(rbac.AuditGenerator(t.Context(), cp.Client, rbac.GeneratorOptions{Mode: mode}))(t), nil)
-				findings, _ := exec.CommandContext(t.Context(), program(t), "doctor").Output()
-				tu.Contains(t, string(findings), "that of an earlier release", "the generator is held to its mode")
-				tu.Omits(t, string(findings), "drifted")
+				isSafe(t, cp)
+			} else {
+				awaitPowers(t, cp, powers{})
 			}
-
-			// Two modes need a migration: none gets the empty role, and confined today's policy.
-			report := current("init")
-			tu.Equal(t, strings.Count(report, " created\n"), map[rbac.Mode]int{rbac.None: 1}[mode])
-			tu.Equal(t, strings.Contains(report, "Policy karmada-bootstrap-confine-generator updated"), mode == rbac.Confined)
-			if mode == rbac.Confined {
-				report = current("init")
-			}
-			tu.Omits(t, report, "updated", "deleted")
-			tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode, mode)
 			tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), cp.Client))(t), clusterinfo.Info{Server: "https://karmada.example", CA: bundle})
-			tu.Omits(t, current("agent", "add", "old"), "created", "updated")
-			tu.Contains(t, current("token", "list"), token.ID())
-			tu.Equal(t, strings.TrimSpace(current("ocm", "init", "--print-join-command")), standing)
+			tu.Omits(t, cli(t, cp, 0, "agent", "add", "old"), "created", "updated")
+			tu.Contains(t, cli(t, cp, 0, "token", "list"), token.ID())
+			tu.Contains(t, cli(t, cp, 0, "ocm", "init", "--print-join-command"), standing)
 
 			// Its invitation admits its own join, through today's approver.
 			tu.StartProcess(t, program(t), "approve", "--watch")
 			join := strings.Fields(strings.Replace(invitation, "karmada.example:443", cp.Server, 1))[1:]
 			join[len(join)-1] = filepath.Join(t.TempDir(), "kubeconfig")
 			old(join...)
+			// Today's join gets a user name of its own from it, and exits 0 only if that has the rights.
+			join = strings.Fields(strings.Replace(second, "karmada.example:443", cp.Server, 1))[1:]
+			join[len(join)-1] = filepath.Join(t.TempDir(), "kubeconfig")
+			tu.Contains(t, cli(t, cp, 0, join...), "the certificate of system:karmada:agent:second:")
 
 			if mode == rbac.None {
-				cp.Delete(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"))
-				current("init")
-				tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), cp.Client))(t).Generator, rbac.None)
+				cp.Delete(t, record)
+				tu.Contains(t, cli(t, cp, 1, "init"), "name a mode")
 			}
-			current("remove", "--all")
+			cli(t, cp, 0, "remove", "--all")
 			tu.Equal(t, policyObjectCount(t, cp.Client), 0)
 		})
 	}
 
-	t.Run("a dangerous namespace that it recorded is a warning, and fails doctor", func(t *testing.T) {
-		cp := tu.Shared(t)
-		old, _ := commands(t, cp)
-		old("init", "--generator=none", "--cluster-namespace=kube-system")
-		tu.Contains(t, string(tu.Must(exec.CommandContext(t.Context(), program(t), "init").CombinedOutput())(t)), `warning: the recorded cluster namespace "kube-system"`)
-		findings, err := exec.CommandContext(t.Context(), program(t), "doctor").Output()
-		tu.Fails(t, err, "exit status 1")
-		tu.Contains(t, string(findings), "must not create Secrets there")
+	t.Run("wildcard holds once it is named again, also from confined", func(t *testing.T) {
+		cp, old := plane(t)
+		old("init", "--generator=confined")
+		cli(t, cp, 0, "init", "--generator=wildcard", "--restrict-agents=false")
+		tu.Omits(t, cli(t, cp, 0, "init"), "created", "updated", "deleted")
+		tu.Equal(t, chosen(t, cp), bootstrap.Choices{Generator: rbac.Wildcard})
+		tu.Eventually(t, func() error {
+			return tu.Create(t, tu.Must(dynamic.NewForConfig(cp.As(t, tu.Generator)))(t), tu.Named("ClusterRole", "", "anything"))
+		})
 	})
 
-	for _, mode := range []string{"", "wildcard", "confined", "none"} {
-		t.Run("the permissions that it printed for mode "+mode+" are enough", func(t *testing.T) {
-			cp := tu.Shared(t)
-			old, current := commands(t, cp)
-			cp.Kubectl(t, old("permissions", "--user=installer", "--tokens", "--generator="+mode), "apply", "-f", "-")
-			// The authorizer sees writes of one kind in order, so a later grant in force proves the earlier ones.
-			later := rbac.Grant("later", rbacv1.Subject{Kind: "User", Name: "later"}, []workflow.Permission{{Verb: "get", Resource: "nodes"}, {Verb: "get", Resource: "pods", Namespace: metav1.NamespaceDefault}})
-			tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{later, rbac.WaitInForce(time.Minute, later)}))(t)
-			t.Setenv("KUBECONFIG", tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, "installer"))))
+	t.Run("a removal takes its guard policy", func(t *testing.T) {
+		cp, old := plane(t)
+		old("init", "--generator=confined")
+		cli(t, cp, 0, "remove")
+		tu.Equal(t, len(cp.Snapshot(t)), 0)
+	})
 
-			current("init", "--generator="+mode)
-			current("init", "--generator="+mode, "--endpoint=karmada.example", "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert), "--cluster-namespace=members")
-			cp.Patch(t, tu.Named("ClusterRole", "", generatorName), `rules: [{apiGroups: [""], resources: [namespaces], verbs: [create]}]`)
-			tu.Contains(t, current("init"), generatorName+" updated")
-			tu.Omits(t, current("init"), "created", "updated", "deleted")
-			tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), cp.Client))(t).Endpoint, "https://karmada.example")
-			if mode != "none" {
-				tu.Contains(t, current("init", "--print-register-command"), "register karmada.example:443")
-			}
+	if format == 1 {
+		t.Run("a dangerous namespace that it recorded is a warning, and fails doctor", func(t *testing.T) {
+			cp, old := plane(t)
+			old("init", "--generator=none", "--cluster-namespace=kube-system")
+			tu.Contains(t, cli(t, cp, 0, "init"), `warning: the recorded cluster namespace "kube-system"`)
+			tu.Contains(t, cli(t, cp, 1, "doctor"), "must not create Secrets there")
 		})
+		return
 	}
+
+	t.Run("every other choice is read whole", func(t *testing.T) {
+		cp, old := plane(t)
+		const rules = `{"workRole":[{"verbs":["get"],"apiGroups":["a"],"resources":["b"]}]}`
+		old("init", "--restrict-agents")
+		old("init", "--restrict-agents=false", "--no-anonymous-read", "--cluster-namespace=members", "--agent-rules", tu.File(t, "rules", rules),
+			"--endpoint=karmada.example", "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert))
+		for range 2 {
+			tu.Equal(t, chosen(t, cp), bootstrap.Choices{
+				Generator: rbac.Confined, RestrictAgents: true, NoAnonymousRead: true, ClusterNamespace: "members",
+				AgentRules: tu.Must(rbac.ParseAgentRules([]byte(rules)))(t), Endpoint: "https://karmada.example", CA: cp.CA.Cert,
+			})
+			cli(t, cp, 0, "init")
+		}
+		// The earlier release stops at today's record, and so cannot put the wildcard back.
+		output, err := exec.CommandContext(t.Context(), oldProgram, "init").CombinedOutput()
+		tu.Fails(t, err, "exit status 1")
+		tu.Contains(t, string(output), "from a later release")
+	})
+
+	t.Run("a lost record of none is not taken for the default", func(t *testing.T) {
+		cp, old := plane(t)
+		old("init", "--generator=none")
+		cp.Delete(t, record)
+		tu.Contains(t, cli(t, cp, 1, "init"), "mode=none", "name a mode")
+		awaitPowers(t, cp, powers{KarmadaApproves: true})
+	})
 }

@@ -2,6 +2,7 @@ package tokens
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -45,6 +47,8 @@ type Spec struct {
 // A live token keeps its expiry. One that is missing, has expired or has no
 // expiry without NeverExpire gets a whole TTL, so a loop that ensures one fixed
 // token keeps it usable for good; use [Standing] there.
+//
+// A token in [Group] is refused where the control plane admits members by invitation only.
 func Ensure(spec Spec) workflow.Task {
 	name := strings.TrimSuffix(EnsureTaskPrefix+spec.Token.id, "/")
 	err := spec.validate()
@@ -56,7 +60,29 @@ func Ensure(spec Spec) workflow.Task {
 	}
 	secret := spec.secret()
 	spec.Groups, spec.Usages = slices.Clone(spec.Groups), slices.Clone(spec.Usages)
-	return workflow.ObjectWithRule(name, secret, spec.rule)
+	store := []workflow.Task{workflow.ObjectWithRule(name, secret, spec.rule)}
+	if !spec.IsPlain() {
+		return store[0]
+	}
+	compute := func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
+		record, err := choices.Current(ctx, step)
+		return store, cmp.Or(err, spec.checkAllowed(record))
+	}
+	remove := func(ctx context.Context, step *workflow.Step) error {
+		_, err := step.Remove(ctx, store)
+		return err
+	}
+	return workflow.Computed(name, compute, store...).WithRemoval(remove).WithPermissions(choices.ReadPermission)
+}
+
+// IsPlain reports whether the token is in [Group], and so is tied to no cluster's name.
+func (s Spec) IsPlain() bool { return slices.Contains(s.groups(), Group) }
+
+func (s Spec) checkAllowed(record choices.Record) error {
+	if s.IsPlain() && record.Of(choices.Generator)[choices.Mode] == "none" {
+		return choices.ErrInvitationsOnly
+	}
+	return nil
 }
 
 func (s Spec) validate() error {

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -40,14 +41,15 @@ type Standing struct {
 // none or the current one is half spent, leaves the old one to expire, and
 // deletes this name's expired ones. Replicas that race settle on one token.
 // Replicas that differ in groups or usages, as in a rolling upgrade, keep one each.
-// After the TTL is shortened, tokens that would outlive it are deleted.
+// After the TTL is shortened, tokens that would outlive it are deleted. Where the
+// control plane admits members by invitation only, a token in [Group] is withdrawn.
 func (s Standing) Task() workflow.Task {
 	name := StandingTaskPrefix + s.name()
 	if err := s.validate(); err != nil {
 		return workflow.Invalid(name, err)
 	}
 	s.Groups, s.Usages = slices.Clone(s.Groups), slices.Clone(s.Usages)
-	needs := ledgerPermissions(s.name())
+	needs := append(ledgerPermissions(s.name()), choices.ReadPermission)
 	for _, verb := range []string{"get", "list", "create", "delete"} {
 		needs = append(needs, secretPermission(verb))
 	}
@@ -79,6 +81,11 @@ func (s Standing) Current(ctx context.Context, client kubernetes.Interface) (tok
 		if stored, found := s.pick(l, all); found {
 			return stored.Token, s.renewAt(stored), nil
 		}
+	}
+	// The record only explains the failure, so one that cannot be read is no further fault.
+	record, _ := choices.Read(ctx, client)
+	if err := s.spec(Token{}).checkAllowed(record); err != nil {
+		return Token{}, time.Time{}, fmt.Errorf("standing token %q: %w: %w", s.name(), ErrNoCurrent, err)
 	}
 	return Token{}, time.Time{}, fmt.Errorf("standing token %q: %w; run its task", s.name(), ErrNoCurrent)
 }

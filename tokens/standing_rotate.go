@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -15,6 +16,16 @@ import (
 const maxRounds = 8
 
 func (s Standing) reconcile(ctx context.Context, step *workflow.Step) error {
+	if spec := s.spec(Token{}); spec.IsPlain() {
+		record, err := choices.Current(ctx, step)
+		if err != nil {
+			return err
+		}
+		if spec.checkAllowed(record) != nil {
+			_, err := step.Remove(ctx, []workflow.Task{s.Task()}, workflow.All())
+			return err
+		}
+	}
 	minted := map[string]bool{}
 	for round := range maxRounds {
 		// In this order, the list holds every token that the ledger has known.

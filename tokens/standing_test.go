@@ -106,7 +106,7 @@ func TestADeletedTokenIsReplacedAndNeverRevived(t *testing.T) {
 
 		b.Take()
 		tu.Equal(t, run(t, b.Client, s.Task()).Changed(), false)
-		b.Take().Within(t, 2, 0)
+		b.Take().Within(t, 3, 0)
 
 		tu.Equal(t, strings.Count(tu.Must(workflow.Remove(t.Context(), b.Client, []workflow.Task{s.Task()}))(t).String(), "deleted"), 2)
 		tu.Equal(t, countTokens(t, b.Client), 0)

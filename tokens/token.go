@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// Group is the group whose CSRs Karmada approves by itself.
+	// Group is the group of plain tokens. rbac.TokenApprover says who approves their CSRs.
 	Group = karmada.TokenGroup
 	// InvitedGroup may post CSRs, which the invite package's approver decides.
 	InvitedGroup = karmada.TokenGroupPrefix + "invited"

@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"context"
 	"errors"
 	"reflect"
 
@@ -37,7 +38,16 @@ func ObjectWithRule[T Object](name string, obj T, rule func(live, next T) (diff 
 // create. It sends one create for each object, and leaves one that exists as it is.
 // What it creates gets neither [ManagedLabel] nor [OwnerLabel], so take it back
 // with a [Journal], and not with [Remove]. A dry run still reads.
+//
+// Such a caller cannot read the server, so a [Computed] task runs its offline tasks.
 func (t Task) CreateOnly() Task {
+	if len(t.offline) > 0 {
+		tasks := make([]Task, len(t.offline))
+		for i, offline := range t.offline {
+			tasks[i] = offline.CreateOnly()
+		}
+		return Computed(t.name, func(context.Context, *Step) ([]Task, error) { return tasks, nil }, tasks...).WithLabels(t.labels)
+	}
 	t.createOnly = true
 	return t.ofObjects("CreateOnly")
 }

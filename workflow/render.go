@@ -59,7 +59,9 @@ func (r *renderer) render(name string, t Task, outer map[string]string) error {
 	for i, obj := range objs {
 		ordered[i] = obj
 	}
-	apply.Order(ordered, t.render != nil)
+	if t.render == nil {
+		apply.Order(ordered)
+	}
 	for _, obj := range ordered {
 		if _, ok := obj.(*corev1.Secret); ok {
 			ref := Ref{Resource: "secrets", Kind: "Secret", Namespace: obj.GetNamespace(), Name: obj.GetName()}

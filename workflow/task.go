@@ -107,7 +107,7 @@ func (t Task) WithRemoval(fn func(ctx context.Context, step *Step) error) Task {
 }
 
 // WithRender returns t with fn as the source of [Task.Objects], and so of what
-// [Render] prints for it.
+// [Render] prints for it, in the order that fn returns.
 func (t Task) WithRender(fn func() ([]Object, error)) Task {
 	t.render = fn
 	return t

@@ -1,7 +1,7 @@
-# job:        run `init` once after each install and upgrade, on one control plane.
-# controller: keep one control plane right, and approve its invitations.
+# controller: keep one control plane right, and approve its invitations and plain tokens.
 # operator:   do that for every Karmada resource of karmada-operator on this cluster.
-mode: job
+# job:        run `init` once after each install and upgrade, on one control plane.
+mode: controller
 
 # No image is published. Build one with `make image`, and push it.
 image:
@@ -30,8 +30,14 @@ kubeconfig:
 # The address at which members reach the API server. If empty, a published one is
 # kept, or else the kubeconfig's is used. For operator, annotate each Karmada instead.
 endpoint: ""
-# wildcard, confined, none or unused. If empty, the recorded mode is kept.
+# Each of these three, if empty, keeps what the control plane has recorded, or else its default.
+# confined, the default; none, for invitations only; or wildcard, with which any plain token can become an admin.
 generator: ""
+# Who approves plain tokens: controller, which denies a name that is taken and is the default
+# wherever it runs; or karmada, with which any plain token can claim any member's name.
+tokenApprover: ""
+# true, the default, holds each agent to its own Leases, Secrets and events.
+restrictAgents: ""
 # How long the Job waits for a control plane that is still starting.
 wait: 4m
 # More flags for `init`, or for `controller`.

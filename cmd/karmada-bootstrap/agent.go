@@ -17,22 +17,35 @@ func agentCommand() *cobra.Command {
 }
 
 func agentAdd() *cobra.Command {
-	cmd := &cobra.Command{Use: "add NAME...", Short: "Give agents their rights, or bring them up to date"}
+	cmd := &cobra.Command{
+		Use: "add NAME...", Short: "Give agents their rights, or bring them up to date",
+		Long: `Give each cluster's agent its rights. They stay with the user who has them.
+
+An agent that joined with an invitation has a user name of its own, which is in its 403s:
+system:karmada:agent:NAME:ID. If the control plane has lost that, give it in place of NAME.`,
+	}
 	var opts rbac.AgentOptions
 	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
 	updateClusterFlag(cmd, &opts.UpdateCluster)
+	cmd.Flags().BoolVar(&opts.Restore, "restore", false, "undo a removal, so that the old certificate has its rights again")
 	run := agentFlags(cmd, rbac.ValidateClusterName)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return run(args, func(names ...string) workflow.Task { return bootstrap.Agents(opts, names...) })
+		return withHints(run(args, func(names ...string) workflow.Task { return bootstrap.Agents(opts, names...) }),
+			hint{rbac.ErrRemoved, "`karmada-bootstrap invite NAME` admits the cluster with a new certificate. For an agent that has joined since, give the user name in its 403s. Only if the removal was a mistake, pass --restore"},
+			hint{rbac.ErrOtherUser, "`karmada-bootstrap doctor --cluster-name NAME` says whether that agent is running. A rebuilt member needs `karmada-bootstrap invite NAME --rejoin`. Only if this user is the member's real agent, pass --restore"})
 	}
 	return cmd
 }
 
 func agentRemove() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "remove NAME...", Short: "Cancel members' invitations and take their agents' rights, whoever gave them",
-		Long: `Cancel each name's invitation, and delete its agent's rights. Certificates cannot be revoked,
-so this is how a member is shut out. Its Cluster and its workloads stay.
+		Use: "remove NAME...", Short: "Shut members out for good",
+		Long: `Cancel each name's invitation, delete its agent's rights, whoever gave them, and record the
+removal. Its certificate then gets no rights again, unless "agent add --restore" gives them.
+An invitation can admit the cluster anew. Its Cluster and its workloads stay.
+
+A watch that the agent has open goes on delivering, for up to an hour. To end it,
+restart every replica of karmada-apiserver.
 
 For a member that is gone for good, --delete-cluster deletes the Cluster too.
 A member that still runs leaves by itself, with "member leave".`,
@@ -52,6 +65,7 @@ A member that still runs leaves by itself, with "member leave".`,
 			return usage(errors.New("--delete-workloads and --wait need --delete-cluster"))
 		}
 		return withHints(run(args, func(names ...string) workflow.Task { return invite.Remove(opts, names...) }),
+			hint{invite.ErrUnknown, "nothing was changed; `karmada-bootstrap agent list` has the names. To shut out the certificate of a member that has left no trace, give its user name, system:karmada:agent:NAME"},
 			hint{invite.ErrWorkloads, "nothing was changed; pass --delete-workloads to go on"},
 			hint{invite.ErrStillReady, "run `karmada-bootstrap member leave` on it; or shut it out without --delete-cluster, and run this again once it is not Ready, in about a minute"})
 	}
@@ -62,7 +76,8 @@ func agentPrune() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "prune", Short: "Delete the rights of members that have left", Args: cobra.NoArgs,
 		Long: `Delete the rights and Leases of each member that has neither a Cluster nor an execution
-namespace, as "karmadactl unregister" leaves them. A member that is yet to join is kept.`,
+namespace, as "karmadactl unregister" leaves them. A member that is yet to join is kept.
+Unlike "agent remove", this shuts nobody out: the name can register again.`,
 	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, invite.Prune()) }

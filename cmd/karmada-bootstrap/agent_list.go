@@ -117,10 +117,16 @@ func rights(a rbac.AgentStatus) string {
 			parts = append(parts, label+": "+lines[0])
 		}
 	}
+	if a.Removed {
+		parts = append(parts, "removed")
+	}
 	add("lacking", a.Lacks)
 	add("too wide", a.Excess)
-	if len(parts) == 0 {
-		return "complete"
+	switch {
+	case len(parts) > 0:
+		return strings.Join(parts, "; ")
+	case a.User == "":
+		return "unbound"
 	}
-	return strings.Join(parts, "; ")
+	return "complete"
 }

@@ -38,8 +38,10 @@ func TestAgent(t *testing.T) {
 	cp := plane(t)
 	tu.Contains(t, callWith(t, "b\r\n# c\r\na\r\n", 0, "agent add a --from-file -").stdout, "ClusterRole system:karmada:a:agent created", "ClusterRole system:karmada:b:agent created")
 	cp.CreateCluster(t, "a")
-	tu.Contains(t, call(t, 0, "agent remove a").stderr, "restores these rights")
-	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "a present lacking: ", "and 5 more Unknown none", "b absent complete none none none unknown unknown\n")
+	tu.Contains(t, call(t, 0, "agent remove a").stderr, "a watch that an agent has open")
+	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "a present removed Unknown none", "b absent complete none none none unknown unknown\n")
+	cp.Delete(t, tu.Named("ClusterRole", "", "karmada-bootstrap:removed-agents"))
+	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "a present lacking: ", "and 5 more Unknown none")
 	tu.Equal(t, len(decode[[]rbac.AgentStatus](t, call(t, 0, "agent list -o json").stdout)), 2)
 }
 
@@ -71,13 +73,13 @@ func TestAgentListTellsADeadMemberFromALiveOne(t *testing.T) {
 	certificate := decode[[]agentRow](t, call(t, 0, "agent list -o json").stdout)[0].Certificate
 	tu.Equal(t, squeezed(call(t, 0, "agent list").stdout), "NAME CLUSTER RIGHTS READY HEARTBEAT INVITATION CERT-EXPIRES CERT-ISSUER\n"+
 		fmt.Sprintf("dead present complete Unknown 10d ago used %s %s (key %.8s)\n", certificate.NotAfter.Format(time.DateOnly), certificate.Issuer, certificate.IssuerKeyID)+
-		"waiting absent complete none none open for 9h unknown unknown\n")
+		"waiting absent unbound none none open for 9h unknown unknown\n")
 
 	s.PrependReactor("list", "secrets", func(k8stesting.Action) (bool, runtime.Object, error) {
 		return true, nil, apierrors.NewForbidden(corev1.Resource("secrets"), "", errors.New("no"))
 	})
 	got := call(t, 0, "agent list")
-	tu.Contains(t, squeezed(got.stdout), "waiting absent complete none none unknown unknown unknown\n")
+	tu.Contains(t, squeezed(got.stdout), "waiting absent unbound none none unknown unknown unknown\n")
 	tu.Contains(t, got.stderr, "some columns are unknown: list secrets")
 }
 
@@ -103,5 +105,13 @@ func TestAgentRemoveAndPrune(t *testing.T) {
 	tu.Contains(t, call(t, 0, "agent prune").stdout, "nothing to do")
 	tu.Check(t, s.CoreV1().Namespaces().Delete(t.Context(), "karmada-es-left", metav1.DeleteOptions{}))
 	tu.Contains(t, call(t, 0, "agent prune").stdout, "ClusterRole system:karmada:left:agent deleted")
-	tu.Equal(t, len(decode[[]agentRow](t, call(t, 0, "agent list -o json").stdout)), 1)
+	tu.Equal(t, len(decode[[]agentRow](t, call(t, 0, "agent list -o json").stdout)), 2)
+	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "alive present", "gone absent removed")
+
+	tu.Contains(t, call(t, 1, "agent remove alive typo").stderr, "cluster typo", "nothing was changed")
+	tu.Contains(t, call(t, 0, "agent remove gone").stdout, "8 unchanged")
+	tu.Contains(t, call(t, 1, "agent add gone").stderr, "was removed", "invite NAME", "--restore")
+	call(t, 0, "agent add left")
+	call(t, 0, "agent add gone --restore")
+	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "gone absent complete", "left absent complete")
 }

@@ -12,11 +12,15 @@ import (
 )
 
 func approveCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "approve", Short: "Approve or deny the CSRs of invitations, and record agents' certificates", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "approve", Short: "Approve or deny the CSRs of invitations, and record agents' certificates", Args: cobra.NoArgs,
+		Long: `Approve or deny the CSRs of invitations, and record agents' certificates. Where the
+recorded token approver is controller, also decide those of plain tokens.`,
+	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	var approver invite.Approver
 	keepWatching := cmd.Flags().Bool("watch", false, "keep deciding CSRs as they come, until interrupted")
-	cmd.Flags().DurationVar(&approver.MaxValidity, "max-cert-validity", 0, "deny an invitation's CSR that asks for a longer life (default: no limit)")
+	cmd.Flags().DurationVar(&approver.MaxValidity, "max-cert-validity", 0, "deny a token's CSR that asks for a longer life (default: no limit)")
 	cmd.MarkFlagsMutuallyExclusive("watch", "dry-run")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := approver.Validate(); err != nil {
@@ -34,7 +38,7 @@ func approveCommand() *cobra.Command {
 			case len(report.Entries) > 0 || len(report.Warnings) > 0:
 				err = errors.Join(err, r.print(report, false))
 			case err == nil:
-				fmt.Fprintln(cmd.ErrOrStderr(), "watching for invitations' CSRs")
+				fmt.Fprintln(cmd.ErrOrStderr(), "watching for CSRs")
 			}
 			if err != nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), "will try again after:", printable(err.Error()))

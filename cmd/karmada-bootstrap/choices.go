@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
@@ -18,16 +19,17 @@ import (
 type choice struct {
 	// flag names it, on init and in --reset.
 	flag, fallback string
-	// show returns nothing if it follows its default.
+	// show returns nothing, or the fallback, if it follows its default.
 	show  func(bootstrap.Choices) string
 	reset func(*bootstrap.Config)
 }
 
 func allChoices() []choice {
-	ifOn := func(on bool) string { return strings.TrimPrefix(strconv.FormatBool(on), "false") }
 	return []choice{
-		{"generator", string(rbac.Wildcard), func(c bootstrap.Choices) string { return string(c.Generator) },
-			func(cfg *bootstrap.Config) { cfg.Generator = rbac.Wildcard }},
+		{"generator", string(rbac.Confined), func(c bootstrap.Choices) string { return string(c.Generator) },
+			func(cfg *bootstrap.Config) { cfg.Generator = rbac.Confined }},
+		{"token-approver", "karmada, until the controller runs", func(c bootstrap.Choices) string { return string(c.TokenApprover) },
+			func(cfg *bootstrap.Config) { cfg.TokenApprover = rbac.DefaultApprover }},
 		{"cluster-namespace", rbac.DefaultClusterNamespace, func(c bootstrap.Choices) string { return c.ClusterNamespace },
 			func(cfg *bootstrap.Config) { cfg.ClusterNamespace = rbac.DefaultClusterNamespace }},
 		{"endpoint", "-", func(c bootstrap.Choices) string { return c.Endpoint },
@@ -37,10 +39,10 @@ func allChoices() []choice {
 			pins, _ := clusterinfo.Info{CA: c.CA}.Pins()
 			return strings.Join(pins, ",")
 		}, func(cfg *bootstrap.Config) { cfg.ClusterInfo.ResetCA = true }},
-		{"no-anonymous-read", "false", func(c bootstrap.Choices) string { return ifOn(c.NoAnonymousRead) },
+		{"no-anonymous-read", "false", func(c bootstrap.Choices) string { return strconv.FormatBool(c.NoAnonymousRead) },
 			func(cfg *bootstrap.Config) { cfg.NoAnonymousRead = new(bool) }},
-		{"restrict-agents", "false", func(c bootstrap.Choices) string { return ifOn(c.RestrictAgents) },
-			func(cfg *bootstrap.Config) { cfg.RestrictAgents = new(bool) }},
+		{"restrict-agents", "true", func(c bootstrap.Choices) string { return strconv.FormatBool(c.RestrictAgents) },
+			func(cfg *bootstrap.Config) { cfg.RestrictAgents = ptr.To(true) }},
 		{"agent-rules", "-", func(c bootstrap.Choices) string { return c.AgentRules.String() },
 			func(cfg *bootstrap.Config) { cfg.AgentRules = &rbac.AgentRules{} }},
 	}
@@ -66,11 +68,11 @@ func choicesCommand() *cobra.Command {
 			return printJSON(cmd.OutOrStdout(), chosen)
 		}
 		return printList(cmd.OutOrStdout(), *format, allChoices(), []string{"NAME", "SOURCE", "VALUE"}, func(c choice) []string {
-			source := "chosen"
-			if c.show(chosen) == "" {
+			source, value := "chosen", cmp.Or(c.show(chosen), c.fallback)
+			if value == c.fallback {
 				source = "default"
 			}
-			return []string{c.flag, source, cmp.Or(c.show(chosen), c.fallback)}
+			return []string{c.flag, source, value}
 		})
 	}
 	return cmd
@@ -78,13 +80,13 @@ func choicesCommand() *cobra.Command {
 
 // resetFlag declares --reset, and returns the function that applies it to a Config with ClusterInfo.
 func resetFlag(cmd *cobra.Command) func(*bootstrap.Config) error {
-	var known []string
+	var known, names []string
 	for _, c := range allChoices() {
 		known = append(known, c.flag)
 	}
-	names := cmd.Flags().StringSlice("reset", nil, "go back to the default of these `flags`: "+strings.Join(known, ", "))
+	listFlag(cmd.Flags(), &names, "reset", "go back to the default of these `flags`: "+strings.Join(known, ", "))
 	return func(cfg *bootstrap.Config) error {
-		for _, name := range *names {
+		for _, name := range names {
 			i := slices.Index(known, name)
 			if i < 0 {
 				return fmt.Errorf("--reset %q: want %s", name, strings.Join(known, ", "))

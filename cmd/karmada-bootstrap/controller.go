@@ -29,11 +29,14 @@ func controllerCommand() *cobra.Command {
 certificates, and delete expired tokens. A choice that a flag names is enforced; for
 the others, the controller follows what the control plane has recorded.
 
+Unless an admin has chosen a token approver, the controller also approves plain tokens in
+Karmada's place, and denies a name that is taken. Registration then waits while it is down.
+
 With --operator the kubeconfig is the host cluster's, and every Karmada resource on it
 is served. These annotations of a Karmada configure it:
 
   ` + controller.EndpointAnnotation + `          the address at which members reach it
-  ` + controller.GeneratorAnnotation + `         wildcard, confined, none or unused
+  ` + controller.GeneratorAnnotation + `         confined, none or wildcard
   ` + controller.RegisterCommandAnnotation + `  "true" keeps a command in the Secret NAME-register-command
   ` + controller.IgnoreAnnotation + `            "true" leaves it alone`,
 		Example: "  karmada-bootstrap controller --kubeconfig karmada.config --endpoint karmada.example:5443\n  karmada-bootstrap controller --operator --leader-elect",
@@ -41,8 +44,8 @@ is served. These annotations of a Karmada configure it:
 	conn, addr, recipe := karmadaFlags(cmd), overrideFlags(cmd), recipeFlags(cmd, "the recorded one, else ")
 	c, opts, flags := controller.Controller{}, controller.RunOptions{Config: conn.config}, cmd.Flags()
 	flags.BoolVar(&c.Operator, "operator", false, "serve every Karmada resource on the host cluster")
-	flags.StringSliceVar(&opts.Namespaces, "watch-namespace", nil, "with --operator, a `namespace` to serve; may be repeated (default all)")
-	flags.DurationVar(&c.MaxValidity, "max-cert-validity", 0, "deny an invitation's CSR that asks for a longer life (default: no limit)")
+	listFlag(flags, &opts.Namespaces, "watch-namespace", "with --operator, a `namespace` to serve; may be repeated (default all)")
+	flags.DurationVar(&c.MaxValidity, "max-cert-validity", 0, "deny a token's CSR that asks for a longer life (default: no limit)")
 	flags.DurationVar(&c.Resync, "resync", 0, "time between passes while nothing changes (default 10m)")
 	flags.BoolVar(&opts.LeaderElect, "leader-elect", false, "take turns with other replicas, through a Lease on the kubeconfig's server")
 	flags.StringVar(&opts.LeaseNamespace, "leader-elect-namespace", "kube-system", "`namespace` of that Lease")

@@ -20,7 +20,7 @@ type memberInput struct {
 func memberFlags(cmd *cobra.Command) *memberInput {
 	m := &memberInput{}
 	cmd.Flags().StringVar(&m.token, "token", "", "the bootstrap token; - reads it from standard input")
-	cmd.Flags().StringSliceVar(&m.pins, "discovery-token-ca-cert-hash", nil, "`pins` of the control plane's CA, as sha256:HEX")
+	listFlag(cmd.Flags(), &m.pins, "discovery-token-ca-cert-hash", "`pins` of the control plane's CA, as sha256:HEX")
 	cmd.Flags().StringVar(&m.caFile, "ca-file", "", "PEM `file` of the control plane's CA, in place of pins")
 	cmd.Flags().BytesBase64Var(&m.caData, "ca-data", nil, "the content of that file, in `base64`")
 	cmd.MarkFlagsMutuallyExclusive("ca-file", "ca-data")

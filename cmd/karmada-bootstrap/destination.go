@@ -29,6 +29,7 @@ func (j *joinInput) describe(ctx context.Context, agent member.Options) error {
 	}
 	var cluster join.Cluster
 	if err == nil {
+		agent.ClusterName = j.opts.ClusterName
 		cluster, err = member.Describe(ctx, client, agent)
 	}
 	switch {

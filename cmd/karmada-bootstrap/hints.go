@@ -28,6 +28,7 @@ func commonHints() []hint {
 		{clusterinfo.ErrNoEndpoint, "pass --endpoint"},
 		{clusterinfo.ErrNoCA, "pass --ca-file"},
 		{rbac.ErrModeUnknown, "run `karmada-bootstrap init --generator MODE`"},
+		{rbac.ErrNoPolicies, "to do without them, pass --restrict-agents=false, and --generator none (invitations only) or --generator wildcard (any plain token can then become an admin)"},
 		{rbac.ErrNotInForce, "`karmada-bootstrap doctor` says why, and `karmada-bootstrap init` makes the bootstrap RBAC"},
 	}
 }

@@ -41,8 +41,6 @@ out keeps it. "choices" shows what is recorded, and --reset goes back to a defau
 		if err := reset(cfg); err != nil {
 			return usage(err)
 		}
-		// Karmada's own installers fail on a confined generator.
-		conn.check.Installed = conn.check.Wait > 0 && cfg.Generator == rbac.Confined
 		tasks := slices.Insert(conn.guarded(bootstrap.Tasks(*cfg)...), 1, publishable(*cfg))
 		if r.reportToStderr = issue.Register; !issue.Register {
 			return r.run(client, tasks)

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
@@ -22,4 +25,29 @@ func readFile(cmd *cobra.Command, path string, limit int) ([]byte, error) {
 // readCA is readFile for a bundle of CAs, which has no standard input.
 func readCA(cmd *cobra.Command, path string) ([]byte, error) {
 	return textfile.Await(cmd.Context(), func() ([]byte, error) { return clusterinfo.ReadCAFile(path) })
+}
+
+// listFlag declares a flag whose values are separated by commas or line breaks. Its default is what list holds.
+func listFlag(flags *pflag.FlagSet, list *[]string, name, usage string) {
+	flags.StringSliceVar(list, name, *list, usage)
+	readEveryLine(flags.Lookup(name))
+}
+
+// readEveryLine mends one of pflag's lists, which read the first line of a value and drop the rest.
+func readEveryLine(flag *pflag.Flag) {
+	flag.Value = everyLine{flag.Value}
+	// The help hides this default only for pflag's own types.
+	flag.DefValue = strings.TrimSuffix(flag.DefValue, "[]")
+}
+
+// everyLine takes each line as if the flag were repeated.
+type everyLine struct{ pflag.Value }
+
+func (v everyLine) Set(text string) error {
+	for line := range strings.SplitSeq(strings.TrimRight(string(textfile.Clean([]byte(text))), "\n"), "\n") {
+		if err := v.Value.Set(line); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -90,13 +90,10 @@ func (i *inviter) printNotices(invitations []invite.Invitation) {
 	}
 	stderr := i.cmd.ErrOrStderr()
 	const cure = "; for an agent that renews it, invite with --deploy --agent-image IMAGE"
-	if slices.ContainsFunc(invitations, i.registers) {
-		fmt.Fprintln(stderr, "note: this certificate will not renew unless --enable-cert-rotation is added to `karmadactl register`"+cure)
-	}
 	if !slices.ContainsFunc(invitations, func(invitation invite.Invitation) bool { return !i.registers(invitation) }) {
 		return
 	}
-	fmt.Fprintln(stderr, "note: this certificate will not renew, since the command only writes it to a file"+cure)
+	fmt.Fprintln(stderr, "note: this certificate will not renew, since the command only writes it to "+defaultOutput+cure)
 	if i.image != "" {
 		fmt.Fprintln(stderr, "note: --agent-image has no effect on this command without --deploy")
 	}

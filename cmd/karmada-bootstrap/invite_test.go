@@ -28,11 +28,12 @@ func tokenIDs(t *testing.T, s *bootstraptest.Server) []string {
 func TestInviteSaysWhatItsCommandWillDo(t *testing.T) {
 	s := invitable(t, "--generator confined")
 	got := call(t, 0, "invite a --agent-image registry.example/agent:v1.18.0")
-	tu.Contains(t, got.stdout, "karmadactl register", "--karmada-agent-image registry.example/agent:v1.18.0")
-	tu.Contains(t, got.stderr, "will not renew unless --enable-cert-rotation", "run this on a within 1h0m0s")
+	tu.Contains(t, got.stdout, "karmadactl register", "--enable-cert-rotation", "--karmada-agent-image registry.example/agent:v1.18.0")
+	tu.Contains(t, got.stderr, "run this on a within 1h0m0s")
+	tu.Omits(t, got.stderr, "will not renew")
 
 	got = call(t, 0, "invite a --join")
-	tu.Contains(t, got.stdout, "karmada-bootstrap join", "--output-file")
+	tu.Contains(t, got.stdout, "karmada-bootstrap join", "--cluster-name a\n")
 	// The trial of the command finds that no other machine can use its address.
 	tu.Contains(t, got.stderr, "this certificate will not renew,", "loopback", "deleted (the open invitation of a)")
 
@@ -80,7 +81,7 @@ func TestInviteSeveral(t *testing.T) {
 	got = call(t, 0, "invite a b c d e f g h i j -o json")
 	var ids []string
 	for _, item := range decode[[]invited](t, got.stdout) {
-		tu.Contains(t, item.Command, "--token "+item.TokenID+".", "--cluster-name "+item.Cluster+" ")
+		tu.Contains(t, item.Command+" ", "--token "+item.TokenID+".", "--cluster-name "+item.Cluster+" ")
 		tu.Equal(t, time.Until(item.Expires).Round(10*time.Minute), time.Hour)
 		ids = append(ids, item.TokenID)
 	}
@@ -140,7 +141,7 @@ func TestATokensHolderCannotForgeTheApproversLines(t *testing.T) {
 	defer interrupt()
 	stdout, stderr, code := make(lineWriter, 10), make(lineWriter, 10), make(chan int)
 	go func() { code <- run(ctx, []string{"approve", "--watch"}, nil, stdout, stderr) }()
-	tu.Equal(t, <-stderr, "watching for invitations' CSRs\n")
+	tu.Equal(t, <-stderr, "watching for CSRs\n")
 	post("y")
 	check(<-stdout)
 	interrupt()

@@ -15,6 +15,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
+// defaultOutput is not part of an invitation's line, so that a flag added to that line replaces the file.
+const defaultOutput = "karmada-agent.kubeconfig"
+
 // joinInput holds the flags of join.
 type joinInput struct {
 	cmd            *cobra.Command
@@ -31,7 +34,8 @@ func joinCommand() *cobra.Command {
 		Short: "On a member, turn a token into a Ready member, or into the agent's kubeconfig",
 		Long: `Verify the control plane, obtain the agent's certificate, and prove that it works.
 With --deploy, store it on the member that --kubeconfig names, deploy karmada-agent,
-and wait until the Cluster is Ready. Otherwise write it to the outputs.
+and wait until the Cluster is Ready. Otherwise write it to the outputs that are named,
+or if none is, to ` + defaultOutput + ` in the working folder.
 
 All that can be checked is checked before the token is used. The agent's rights come
 from "invite" or "agent add" on the control plane; if they are missing, the output is
@@ -49,9 +53,8 @@ still written and the exit code is 1.`,
 	flags.StringVar(&j.out.KubeconfigFile, "output-file", "", "write the kubeconfig to this `file`; - for standard output")
 	flags.StringVar(&j.out.ValuesFile, "output-values", "", "write values for Karmada's chart to this `file`; - for standard output")
 	flags.BoolVar(&j.secret, "output-secret", false, "write the Secret "+join.SecretName+" on the member cluster that --kubeconfig names")
-	flags.BoolVar(&j.out.Overwrite, "overwrite", false, "replace an existing file or Secret")
+	flags.BoolVar(&j.out.Overwrite, "overwrite", false, "replace an existing file, or the agent's own Secret")
 	require(cmd, "token", "cluster-name")
-	cmd.MarkFlagsOneRequired("deploy", "output-file", "output-values", "output-secret")
 
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
 		agent, agentErr := agentInput.options()
@@ -72,13 +75,16 @@ still written and the exit code is 1.`,
 		if err := agentInput.needDeploy("namespace", "proxy-url", "cluster-api-endpoint", "proxy-server-address", "cluster-provider", "cluster-region", "cluster-zones"); err != nil {
 			return err
 		}
+		if !j.secret && j.out.ValuesFile == "" && !flags.Changed("output-file") {
+			j.out.KubeconfigFile = defaultOutput
+		}
 		return j.withHints(j.write(cmd.Context(), agent))
 	}
 	return cmd
 }
 
 func (j *joinInput) withHints(err error) error {
-	return withHints(withMemberHints(err, j.opts.ClusterName),
+	return withHints(withMemberHints(err, j.opts.ClusterName, ""),
 		hint{join.ErrUnproven, "once that is mended, the saved kubeconfig works with no new token, also for `karmada-bootstrap member deploy --from-file`"})
 }
 
@@ -106,13 +112,16 @@ func (j *joinInput) write(ctx context.Context, agent member.Options) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(stderr, "the certificate of %s expires on %s, %s\n", rbac.AgentUser(creds.ClusterName), creds.Expires.UTC().Format(time.RFC3339), j.renewal(creds))
+	fmt.Fprintf(stderr, "the certificate of %s expires on %s, %s\n", creds.User, creds.Expires.UTC().Format(time.RFC3339), j.renewal(creds))
 	for _, warning := range j.warnings(creds) {
 		fmt.Fprintln(stderr, "warning:", warning)
 	}
+	if creds.Removed {
+		return fmt.Errorf("%s: %w", creds.User, rbac.ErrRemoved)
+	}
 	if lacks := slices.Concat(creds.Lacks, creds.LacksAdded); len(lacks) > 0 {
 		return fmt.Errorf("the credentials are written and good, but the agent lacks rights, such as %s; on the control plane, run `karmada-bootstrap agent add %s --cluster-namespace %s`",
-			lacks[0], creds.ClusterName, j.opts.ClusterNamespace)
+			lacks[0], creds.User, j.opts.ClusterNamespace)
 	}
 	return nil
 }

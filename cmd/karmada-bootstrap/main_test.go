@@ -16,6 +16,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -84,7 +85,7 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 		"init --kubeconfig /nowhere":       "no such file",
 		"init --kubeconfig /dev/zero":      "limit of 8 MiB",
 		"init --ca-file " + insecure:       "no PEM certificate",
-		"init --generator open":            "want wildcard, confined or none",
+		"init --generator open":            "want confined, none or wildcard",
 		"init --label a=b/c":               "labels",
 		"init --ttl 1h":                    "needs --print-register-command",
 		"init --print-register-command --ttl -1h":                  "ttl",
@@ -116,7 +117,7 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 func TestInit(t *testing.T) {
 	cp := plane(t)
 	cp.StartApprover(t)
-	tu.Contains(t, call(t, 0, "init --dry-run").stdout, "10 created (dry run")
+	tu.Contains(t, call(t, 0, "init --dry-run").stdout, "15 created (dry run")
 	tu.Equal(t, call(t, 0, "init --dry-run --print-register-command").stdout, "")
 	tu.Equal(t, len(cp.Snapshot(t)), 0)
 
@@ -131,9 +132,10 @@ func TestInit(t *testing.T) {
 	tu.Contains(t, call(t, 0, "token create --print-register-command --agent-image registry.example/agent:1").stdout,
 		"register karmada.example:5443 ", "--karmada-agent-image registry.example/agent:1")
 
-	tu.Contains(t, call(t, 0, "remove --dry-run").stdout, "13 deleted")
-	tu.Contains(t, call(t, 0, "remove").stderr, "can no longer renew")
+	tu.Contains(t, call(t, 0, "remove --dry-run").stdout, "14 deleted, 4 kept")
+	tu.Omits(t, call(t, 0, "remove").stderr, "can no longer renew")
 	tu.Omits(t, call(t, 0, "remove").stdout, "deleted")
+	tu.Contains(t, call(t, 0, "remove --all").stderr, "can no longer renew")
 }
 
 func TestAHostClusterIsRefused(t *testing.T) {
@@ -148,7 +150,7 @@ func TestAHostClusterIsRefused(t *testing.T) {
 	got := call(t, 1, "init --any-cluster --wait 1m --print-register-command --timeout 3s")
 	tu.Equal(t, got.stdout, "")
 	tu.Contains(t, got.stderr, "bootstrapsigner", "deleted again")
-	tu.Equal(t, len(host.Snapshot(t)), 10)
+	tu.Equal(t, len(host.Snapshot(t)), 15)
 }
 
 func TestToken(t *testing.T) {
@@ -175,7 +177,7 @@ func TestEachCommandRunsWithItsPrintedPermissions(t *testing.T) {
 		tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{later, rbac.WaitInForce(time.Minute, later)}))(t)
 		return " --kubeconfig " + tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, user)))
 	}
-	tu.Contains(t, call(t, 1, "init --kubeconfig", tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, "nobody")))).stderr, "get configmaps", "grant the caller")
+	tu.Contains(t, call(t, 1, "init --kubeconfig", tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, "nobody")))).stderr, "list nodes", "grant the caller")
 	tu.Contains(t, call(t, 2, "permissions --user a --for join").stderr, "want init, invite")
 	tu.Contains(t, call(t, 2, "permissions --user a --probe").stderr, "--probe is for doctor")
 
@@ -192,7 +194,7 @@ func TestEachCommandRunsWithItsPrintedPermissions(t *testing.T) {
 	tu.Omits(t, call(t, 0, "doctor"+as("examiner", "--for doctor")).stdout, "forbidden")
 
 	tu.Contains(t, call(t, 0, "permissions --user c --for controller --operator --leader-elect-namespace a").stdout, "karmadas", "leases")
-	tu.Contains(t, call(t, 0, "remove"+as("remover", "--for remove")).stdout, "confine-generator deleted", "restrict-agents deleted", "karmada-bootstrap-generator deleted")
+	tu.Contains(t, call(t, 0, "remove --all"+as("remover", "--for remove")).stdout, "confine-generator deleted", "restrict-agents deleted", "karmada-bootstrap-generator deleted")
 }
 
 func TestChoicesThroughAnAccessGateway(t *testing.T) {
@@ -212,23 +214,23 @@ func TestChoicesThroughAnAccessGateway(t *testing.T) {
 	tu.Equal(t, published(), own)
 
 	public := tu.NewCA(t).Cert
-	call(t, 0, "init --restrict-agents --endpoint karmada.example --ca-file", tu.File(t, "public.crt", public))
+	call(t, 0, "init --restrict-agents=false --token-approver karmada --endpoint karmada.example --ca-file", tu.File(t, "public.crt", public))
 	tu.Contains(t, call(t, 0, "init").stderr, "keeps the CA")
 	tu.Equal(t, published(), clusterinfo.Info{Server: "https://karmada.example", CA: public})
 	tu.Contains(t, strings.Join(strings.Fields(call(t, 0, "choices").stdout), " "),
-		"generator default wildcard", "endpoint chosen https://karmada.example", "ca-file chosen sha256:", "restrict-agents chosen true")
+		"generator default confined", "token-approver chosen karmada", "endpoint chosen https://karmada.example", "ca-file chosen sha256:", "restrict-agents chosen false")
 
 	// Karmada's chart is upgraded.
 	cp.Kubectl(t, string(tu.Must(tu.BootstrapObjects(t, tu.AsChart, "https://karmada-apiserver.karmada-system.svc:5443", cp.CA.Cert)[0].MarshalJSON())(t)), "apply", "-f", "-")
-	tu.Contains(t, call(t, 0, "invite a").stdout, "join karmada.example:443 ")
+	tu.Contains(t, call(t, 0, "invite a").stdout, "register karmada.example:443 ")
 	call(t, 0, "init")
 	tu.Equal(t, published(), clusterinfo.Info{Server: "https://karmada.example", CA: public})
 
-	tu.Contains(t, call(t, 2, "init --reset mode").stderr, "want generator, cluster-namespace")
+	tu.Contains(t, call(t, 2, "init --reset mode").stderr, "want generator, token-approver, cluster-namespace")
 	tu.Contains(t, call(t, 2, "init --reset endpoint --endpoint a.example").stderr, "both given and reset")
-	call(t, 0, "init --reset endpoint,ca-file,generator,cluster-namespace,no-anonymous-read --restrict-agents=false")
+	call(t, 0, "init --reset endpoint,ca-file,generator,cluster-namespace,token-approver,no-anonymous-read --restrict-agents")
 	tu.Equal(t, published(), own)
-	tu.Equal(t, call(t, 0, "choices -o json").stdout, "{}\n")
+	tu.Equal(t, decode[bootstrap.Choices](t, call(t, 0, "choices -o json").stdout), bootstrap.Choices{Generator: rbac.Confined, RestrictAgents: true})
 }
 
 func TestATokenThatCannotBePrintedIsTakenBack(t *testing.T) {

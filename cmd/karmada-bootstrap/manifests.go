@@ -85,13 +85,10 @@ func manifestsChange(verb, short string, execute engine) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " -f FILE", Short: short, Args: cobra.NoArgs}
 	conn, r, in := connectionFlags(cmd), runnerFlags(cmd), manifestFlags(cmd)
 	var all bool
-	name := "manifests"
-	if verb == "apply" {
-		cmd.Flags().StringVar(&name, "name", name, "name of this set of manifests; sets that share an object need different ones")
-	}
+	name := cmd.Flags().String("name", "manifests", "name of this set of manifests, the same for apply and remove; sets that share an object need different ones")
 	if verb == "remove" {
 		cmd.Flags().BoolVar(&in.opts.Force, "force", false, "delete objects even if they are in use")
-		cmd.Flags().BoolVar(&all, "all", false, "also delete objects that something else created")
+		cmd.Flags().BoolVar(&all, "all", false, "also delete objects that something else created, or that another set declares")
 	}
 	cmd.RunE = func(*cobra.Command, []string) error {
 		objects, err := in.read(cmd)
@@ -114,7 +111,7 @@ func manifestsChange(verb, short string, execute engine) *cobra.Command {
 			r.more = append(r.more, workflow.All())
 		}
 		return withHints(r.call(func(opts ...workflow.Option) (workflow.Report, error) {
-			return execute(cmd.Context(), client, []workflow.Task{manifests.Task(name, dynamicClient, objects, in.opts)}, opts...)
+			return execute(cmd.Context(), client, []workflow.Task{manifests.Task(*name, dynamicClient, objects, in.opts)}, opts...)
 		}), manifestHints...)
 	}
 	return cmd

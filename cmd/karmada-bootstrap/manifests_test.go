@@ -30,6 +30,16 @@ func TestManifests(t *testing.T) {
 	tu.Contains(t, call(t, 1, "doctor --workloads app").stdout, "Pod app/user could not restart", "1 fail, 0 warn, 0 unknown, 0 ok")
 }
 
+func TestRemovingOneOfTwoSets(t *testing.T) {
+	const shared = "{apiVersion: v1, kind: ConfigMap, metadata: {name: shared, namespace: default}}"
+	cp := plane(t)
+	callWith(t, shared, 0, "manifests apply -f -")
+	callWith(t, shared, 0, "manifests apply -f - --name other")
+	tu.Contains(t, callWith(t, shared, 0, "manifests remove -f -").stdout, `kept (the set "other" declares it)`)
+	cp.Kubectl(t, "", "get", "configmap", "shared")
+	tu.Contains(t, callWith(t, shared, 0, "manifests remove -f - --name other").stdout, "1 deleted")
+}
+
 func TestOCM(t *testing.T) {
 	plane(t)
 	first := call(t, 0, "ocm init --print-join-command --cluster-name spoke").stdout

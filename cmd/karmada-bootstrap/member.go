@@ -3,12 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -51,7 +53,8 @@ func memberLeaveCommand() *cobra.Command {
 		Short: "Take this member out of its control plane",
 		Long: `Delete the member's Works and its Cluster with the agent's own credentials, and then the
 agent. Deleting a Work deletes its workload from the member, so if there are any, they
-are listed and nothing is done without --delete-workloads. It can be run twice.`,
+are listed and nothing is done without --delete-workloads. It can be run twice.
+What another control plane uses stays, and an agent that Helm or another tool owns is refused.`,
 	}
 	var opts member.LeaveOptions
 	conn, r, flags := connectionFlags(cmd), runnerFlags(cmd), cmd.Flags()
@@ -63,12 +66,16 @@ are listed and nothing is done without --delete-workloads. It can be run twice.`
 	cmd.RunE = func(*cobra.Command, []string) error {
 		opts.Progress = progressTo(cmd)
 		if err := runOnMember(conn, r, opts.Namespace, member.Leave(opts)); err != nil {
-			const alone = "pass --member-only to remove the agent alone; the admin then runs `karmada-bootstrap agent remove` for the rest"
+			const alone = "pass --member-only to remove the agent alone; the admin then runs `karmada-bootstrap agent remove NAME --delete-cluster` for the rest"
 			return withHints(err, hint{join.ErrUnproven, alone}, hint{member.ErrNoCredentials, alone},
 				hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says what is wrong with the agent; or " + alone})
 		}
-		if !r.dryRun {
-			fmt.Fprintln(cmd.ErrOrStderr(), "the agent's rights stay on the control plane until `karmada-bootstrap agent remove NAME` runs there")
+		switch {
+		case r.dryRun:
+		case opts.MemberOnly:
+			fmt.Fprintln(cmd.ErrOrStderr(), "the Cluster and the agent's rights stay on the control plane; if the member is gone for good, run `karmada-bootstrap agent remove NAME --delete-cluster` there")
+		default:
+			fmt.Fprintln(cmd.ErrOrStderr(), "the agent's rights stay on the control plane until `karmada-bootstrap agent prune` runs there")
 		}
 		return nil
 	}
@@ -88,11 +95,12 @@ func runOnMember(conn *connection, r *runner, namespace string, task workflow.Ta
 	}
 	err = r.run(client, []workflow.Task{task})
 	var agent member.Agent
-	if errors.Is(err, member.ErrNotPrepared) || errors.Is(err, member.ErrRebuilt) || errors.Is(err, member.ErrClusterChanged) {
+	named := []error{member.ErrNotPrepared, member.ErrRebuilt, member.ErrClusterChanged, member.ErrForeignAgent, rbac.ErrRemoved}
+	if slices.ContainsFunc(named, func(cause error) bool { return errors.Is(err, cause) }) {
 		// Their hints are commands with the cluster's name, and will do without it.
 		agent, _ = member.Read(r.cmd.Context(), client, namespace)
 	}
-	return withMemberHints(err, agent.Options.ClusterName)
+	return withMemberHints(err, agent.Options.ClusterName, agent.Credentials.User)
 }
 
 func agentWaitFlag(cmd *cobra.Command, wait *time.Duration) {

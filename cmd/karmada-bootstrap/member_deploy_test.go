@@ -59,7 +59,6 @@ func TestUsageErrorsOfTheMemberCommands(t *testing.T) {
 	_, onMember, _ := newMember(t)
 	join := "join 127.0.0.1:1 --token abcdef.0123456789abcdef --cluster-name a --discovery-token-ca-cert-hash sha256:" + strings.Repeat("0", 64)
 	for line, want := range map[string]string{
-		join:                                      "[deploy output-file output-values output-secret]",
 		join + " --deploy" + onMember:             "hint: pass --agent-image",
 		join + " --output-file - --wait 1s":       "--wait needs --deploy",
 		join + " --output-file -" + deployImage:   "--agent-image needs --deploy",
@@ -107,9 +106,16 @@ func TestFromAnInvitationToLeaving(t *testing.T) {
 	tu.Contains(t, call(t, 0, "member renew"+onMember).stdout, "karmada-kubeconfig updated", "restarted")
 
 	tu.CreateWork(t, cp.Dynamic(), "a", "web")
+	tu.Eventually(t, func() error {
+		_, err := cluster.CoreV1().ConfigMaps("default").Get(t.Context(), "web", metav1.GetOptions{})
+		return err
+	})
 	tu.Contains(t, call(t, 1, "member leave"+onMember).stderr, "ConfigMap default/web", "--delete-workloads")
 	tu.Contains(t, call(t, 0, "member leave --delete-workloads --dry-run"+onMember).stdout, "Cluster a deleted", "nothing was written")
-	tu.Contains(t, call(t, 0, "member leave --delete-workloads"+onMember).stdout, "Cluster a deleted", "karmada-agent deleted")
+	got = call(t, 0, "member leave --delete-workloads"+onMember)
+	tu.Contains(t, got.stdout, "Cluster a deleted", "karmada-agent deleted")
+	tu.Contains(t, got.stderr, "agent prune")
+	tu.Omits(t, got.stderr, "agent remove")
 	tu.Omits(t, call(t, 0, "member leave"+onMember).stdout, "deleted")
 	tu.Equal(t, tu.Must(member.Read(t.Context(), cluster, ""))(t).Deployment, nil)
 }
@@ -163,4 +169,46 @@ func TestTheValuesNameTheMembersEndpoint(t *testing.T) {
 	line := values("c")
 	t.Setenv("KUBECONFIG", tu.Flag(onMember, "--kubeconfig"))
 	tu.Contains(t, call(t, 0, line).stdout, "clusterEndpoint: "+cluster.Info.Server+"\n")
+}
+
+func TestAnOutputAddedToAnInvitationLeavesNoKeyInTheFolder(t *testing.T) {
+	invitable(t, "--generator none")
+	inBackground(t, "approve --watch")
+	t.Chdir(t.TempDir())
+	cluster, onMember, _ := newMember(t)
+	call(t, 0, invitedLine(t, "a")+" --output-secret"+onMember)
+	tu.Equal(t, tu.Must(member.Read(t.Context(), cluster, ""))(t).Credentials.ClusterName, "a")
+	call(t, 0, invitedLine(t, "b")+" --output-values -")
+	tu.Equal(t, len(tu.Must(os.ReadDir("."))(t)), 0)
+
+	call(t, 0, invitedLine(t, "c"))
+	tu.Equal(t, tu.Must(filepath.Glob("*"))(t), []string{"karmada-agent.kubeconfig"})
+}
+
+func TestNoHintLeadsToWhatIsAnothers(t *testing.T) {
+	invitable(t, "--generator none")
+	inBackground(t, "approve --watch")
+	cluster, onMember, _ := newMember(t)
+	tu.Must(workflow.Run(t.Context(), cluster, []workflow.Task{workflow.Objects("chart",
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "karmada-system"}},
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "karmada-system", Name: "karmada-kubeconfig"}, Data: map[string][]byte{"kubeconfig": []byte("the admin's")}},
+	)}))(t)
+	refused := func(line string, phrases ...string) {
+		t.Helper()
+		got := call(t, 1, line+onMember).stderr
+		tu.Contains(t, got, phrases...)
+		tu.Omits(t, got, "--overwrite", "--member-only", "finishes")
+	}
+	line := invitedLine(t, "a --deploy"+deployImage)
+	for _, line := range []string{line, invitedLine(t, "b") + " --output-secret", "member deploy", "member renew"} {
+		refused(line, "a namespace of its own with -n")
+	}
+	tu.Contains(t, call(t, 0, "member leave"+onMember).stdout, "karmada-kubeconfig kept")
+
+	call(t, 0, line+" -n agents"+onMember)
+	claim := []byte(`{"metadata": {"annotations": {"meta.helm.sh/release-name": "theirs"}}}`)
+	tu.Must(cluster.AppsV1().Deployments("agents").Patch(t.Context(), "karmada-agent", types.MergePatchType, claim, metav1.PatchOptions{}))(t)
+	for _, line := range []string{line, "member deploy", "member leave"} {
+		refused(line+" -n agents", "helm uninstall", "invite a --rejoin --deploy")
+	}
 }

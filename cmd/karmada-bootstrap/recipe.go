@@ -13,10 +13,11 @@ import (
 // recipeFlags are those that shape the bootstrap objects. fallback says in the help what comes before a default.
 func recipeFlags(cmd *cobra.Command, fallback string) *bootstrap.Config {
 	cfg, flags := &bootstrap.Config{}, cmd.Flags()
-	flags.StringVar((*string)(&cfg.Generator), "generator", "", "the generator's `mode`: wildcard, confined, none or unused (default "+fallback+"wildcard)")
+	flags.StringVar((*string)(&cfg.Generator), "generator", "", "the generator's `mode`: confined; none, for invitations only; or wildcard, with which any plain token can become an admin (default "+fallback+"confined)")
+	flags.StringVar((*string)(&cfg.TokenApprover), "token-approver", "", "`who` approves plain tokens: karmada, or controller, which denies a name that is taken (default "+fallback+"karmada until the controller runs)")
 	flags.StringVar(&cfg.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials (default "+fallback+rbac.DefaultClusterNamespace+")")
 	choiceFlag(cmd, &cfg.NoAnonymousRead, "no-anonymous-read", "bind nothing to system:anonymous; members then need an invitation's join command")
-	choiceFlag(cmd, &cfg.RestrictAgents, "restrict-agents", "hold each agent to its own Leases, Secrets and events, by an admission policy")
+	choiceFlag(cmd, &cfg.RestrictAgents, "restrict-agents", "hold each agent to its own Leases, Secrets and events, by an admission policy (default "+fallback+"true)")
 	flags.Func("agent-rules", "YAML `file` of rules that every agent gets beside the standard ones, under clusterRole, secretRole and workRole", func(path string) (err error) {
 		cfg.AgentRules, err = readAgentRules(cmd, path)
 		return err
@@ -29,6 +30,7 @@ func recipeFlags(cmd *cobra.Command, fallback string) *bootstrap.Config {
 		return err
 	})
 	flags.StringToStringVar(&cfg.Labels, "label", nil, "`key=value` to put on the objects that are created; may be repeated")
+	readEveryLine(flags.Lookup("label"))
 	return cfg
 }
 

@@ -14,14 +14,14 @@ func TestEveryCommandHonoursTheRecordedAgentRules(t *testing.T) {
 	cp, rules := plane(t), tu.File(t, "rules.yaml", leaseRules)
 	cp.StartApprover(t)
 	t.Chdir(t.TempDir())
-	line := call(t, 0, "init --generator confined --print-register-command").stdout
+	line := call(t, 0, "init --print-register-command").stdout
 	call(t, 0, "agent add early")
 	call(t, 0, "init --agent-rules", rules)
 	tu.Omits(t, call(t, 0, "init").stdout, "created", "updated")
 	tu.Contains(t, call(t, 0, "choices").stdout, `"resourceNames":["$(CLUSTER)"]`)
 
 	const lacks = "delete on leases.coordination.k8s.io named early"
-	join := strings.Replace(line, "karmadactl register", "join --cluster-name early --output-file config --overwrite", 1)
+	join := asJoin(line) + " --cluster-name early --output-file config --overwrite"
 	tu.Contains(t, call(t, 0, "agent list").stdout, lacks)
 	tu.Contains(t, call(t, 1, "doctor --cluster-name early").stdout, lacks, "agent add early")
 	tu.Contains(t, call(t, 1, join).stderr, lacks)
@@ -34,7 +34,9 @@ func TestEveryCommandHonoursTheRecordedAgentRules(t *testing.T) {
 	call(t, 0, "doctor --cluster-name early")
 
 	cp.Delete(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"))
-	tu.Contains(t, call(t, 0, "init").stderr, "had lost the choice")
+	tu.Contains(t, call(t, 1, "init").stderr, "has lost", "init --generator MODE")
+	tu.Contains(t, call(t, 1, "doctor").stdout, "has lost", "init --generator MODE")
+	call(t, 0, "init --generator confined --agent-rules", rules)
 	tu.Contains(t, call(t, 0, "choices").stdout, "$(CLUSTER)")
 
 	cp.Patch(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"), `data: {agentRules: "{"}`)
@@ -42,7 +44,7 @@ func TestEveryCommandHonoursTheRecordedAgentRules(t *testing.T) {
 		tu.Contains(t, call(t, 1, command).stderr, "name the agent rules again")
 	}
 	tu.Contains(t, call(t, 1, "doctor").stdout, "--reset agent-rules")
-	tu.Equal(t, cp.Kubectl(t, "", "get", "clusterrole", "system:karmada:agent-rbac-generator", "-o=jsonpath={.rules[*]}"), "")
+	tu.Equal(t, cp.Kubectl(t, "", "get", "clusterrole", "system:karmada:agent-rbac-generator", "-o=jsonpath={.rules[*].resources}"), "")
 	tu.Contains(t, call(t, 2, "init --agent-rules", tu.File(t, "empty", "")).stderr, "--reset agent-rules")
 	call(t, 0, "init --reset agent-rules")
 	tu.Contains(t, call(t, 1, "doctor").stdout, "too wide", "--agent-rules FILE")
@@ -50,20 +52,15 @@ func TestEveryCommandHonoursTheRecordedAgentRules(t *testing.T) {
 
 	call(t, 0, "init --agent-rules", rules)
 	call(t, 0, "remove")
-	tu.Equal(t, call(t, 0, "choices -o json").stdout, "{}\n")
+	tu.Omits(t, call(t, 0, "choices").stdout, "chosen")
 }
 
 func TestWhatIsRenderedWithRulesAndUserRolesNeedsNoRepair(t *testing.T) {
-	for mode, stages := range map[string][]string{"wildcard": {""}, "none": {""}, "unused": {""}, "confined": {" --stage 1", " --stage 2"}} {
+	for _, mode := range []string{"wildcard", "none", "confined"} {
 		t.Run(mode, func(t *testing.T) {
 			cp := plane(t)
-			for i, stage := range stages {
-				if i > 0 {
-					cp.AwaitConfinement(t)
-				}
-				rendered := call(t, 0, "render --user-roles --generator "+mode+stage+" --endpoint "+cp.Server, "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert), "--agent-rules", tu.File(t, "rules.yaml", leaseRules))
-				cp.Kubectl(t, rendered.stdout, "apply", "-f", "-")
-			}
+			rendered := call(t, 0, "render --user-roles --generator "+mode+" --endpoint "+cp.Server, "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert), "--agent-rules", tu.File(t, "rules.yaml", leaseRules))
+			cp.Kubectl(t, rendered.stdout, "apply", "-f", "-")
 			tu.Contains(t, call(t, 0, "choices").stdout, "$(CLUSTER)")
 			tu.Omits(t, call(t, 0, "init --user-roles").stdout, "created", "updated")
 		})
@@ -80,21 +77,6 @@ func TestUserRolesAreMadeOnRequestAndOnlyOurOwnAreRemoved(t *testing.T) {
 	removed := call(t, 0, "remove --all").stdout
 	tu.Contains(t, removed, "karmada-view deleted", "ClusterRole cluster-proxy-admin deleted", "ClusterRoleBinding cluster-proxy-admin deleted")
 	tu.Omits(t, removed, "karmada-edit")
-}
-
-func TestAnUnusedGeneratorStaysWithoutRightsAndCommandsArePrinted(t *testing.T) {
-	cp := plane(t)
-	cp.StartApprover(t)
-	call(t, 0, "init --generator confined")
-	got := call(t, 0, "init --generator unused --print-register-command")
-	tu.Contains(t, got.stdout, "karmadactl register")
-	tu.Omits(t, got.stderr, "widened", "plain token")
-	tu.Omits(t, call(t, 0, "init").stdout, "created", "updated")
-	tu.Contains(t, call(t, 0, "doctor --probe").stdout, "held to its mode, unused")
-
-	// Today's register still needs the generator.
-	_, err := tu.Register(t, got.stdout, "a")
-	tu.Fails(t, err, "forbidden")
 }
 
 func TestATokenInNoGroup(t *testing.T) {

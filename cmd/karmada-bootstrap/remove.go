@@ -11,8 +11,8 @@ func removeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "remove", Short: "Undo init", Args: cobra.NoArgs,
 		Long: `Delete the tokens, cluster-info and bootstrap RBAC that this program or its library
-created, and list what is kept. Agents keep their own rights, but can no longer
-renew their certificates.`,
+created, and list what is kept. Agents keep their own rights. While any has them, the
+RBAC for renewal and the policy that restricts agents stay too, unless --all is given.`,
 	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	all := cmd.Flags().Bool("all", false, "also delete the bootstrap objects and Karmada tokens that other installers made")
@@ -21,6 +21,8 @@ renew their certificates.`,
 		if err != nil {
 			return err
 		}
+		// karmadaClient has made the check, as the flags ask.
+		r.more = append(r.more, workflow.Skip(bootstrap.CheckServerTask))
 		if *all {
 			r.more = append(r.more, workflow.All())
 		}

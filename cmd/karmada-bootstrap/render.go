@@ -12,24 +12,16 @@ func renderCommand() *cobra.Command {
 		Short: "Print what init would create, as YAML, with no server",
 		Long: `Print what init would create, as YAML for kubectl or GitOps. It holds no secret.
 
---generator confined has two stages. Apply the second only when both of these are
-refused with "in force":
-
-  kubectl create clusterrole karmada-bootstrap-confine-generator-probe --verb=get --resource=namespaces --dry-run=server
-  kubectl create clusterrole karmada-bootstrap-guard-generator-probe --verb=get --resource=namespaces --dry-run=server`,
+The admission policy comes first, but kubectl does not wait for it. At the very first
+apply, the generator is unconfined for about a second; init has no such gap.`,
 	}
 	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "")
-	stage := cmd.Flags().Int("stage", 0, "for --generator confined: 1 for the policies and all else, 2 for the generator's rights")
 	require(cmd, "endpoint", "ca-file")
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		if cfg.Info, err = addr.chosen(); err != nil {
 			return err
 		}
-		if cmd.Flags().Changed("stage") {
-			_, err = bootstrap.RenderStage(cmd.OutOrStdout(), *cfg, *stage)
-		} else {
-			_, err = bootstrap.Render(cmd.OutOrStdout(), *cfg)
-		}
+		_, err = bootstrap.Render(cmd.OutOrStdout(), *cfg)
 		return err
 	}
 	return cmd

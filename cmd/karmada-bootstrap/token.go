@@ -20,7 +20,8 @@ func tokenCreate() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Create a token, and print it or its register command", Args: cobra.NoArgs}
 	conn, issue := karmadaFlags(cmd), issueFlags(cmd)
 	cmd.Flags().StringVar(&issue.Spec.Description, "description", "", "what the token is for")
-	cmd.Flags().StringSliceVar(&issue.Spec.Groups, "groups", []string{tokens.Group}, "groups that the token authenticates as, or "+tokens.None)
+	issue.Spec.Groups = []string{tokens.Group}
+	listFlag(cmd.Flags(), &issue.Spec.Groups, "groups", "groups that the token authenticates as, or "+tokens.None)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := issue.check("cluster-name", "agent-image"); err != nil {
 			return err

@@ -106,16 +106,20 @@ func (i *installer) install(ctx context.Context, out io.Writer) error {
 func (i *installer) tasks() []workflow.Task {
 	systemLabel := map[string]string{"karmada.io/system": "true"}
 	tasks := []workflow.Task{
-		bootstrap.CheckServer(bootstrap.ServerCheck{Wait: 2 * time.Minute}),
 		workflow.Objects("system-namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: systemNamespace, Labels: systemLabel}}),
 	}
+	// The recipe knows a control plane by its CRDs and this APIService, which need not answer yet.
+	if i.hostNamespace != "" {
+		tasks = append(tasks, i.aggregatedAPI().WithLabels(systemLabel))
+	}
+	tasks = append(tasks, bootstrap.CheckServer(bootstrap.ServerCheck{Wait: 2 * time.Minute}))
 	tasks = append(tasks, bootstrap.Tasks(bootstrap.Config{
 		ClusterInfo: &clusterinfo.Options{Default: i.info},
 		UserRoles:   &rbac.UserRoleOptions{},
 		Labels:      systemLabel,
 	})...)
 	if i.hostNamespace != "" {
-		tasks = append(tasks, i.aggregatedAPI().WithLabels(systemLabel), i.webhook().WithLabels(systemLabel))
+		tasks = append(tasks, i.webhook().WithLabels(systemLabel))
 	}
 	return tasks
 }

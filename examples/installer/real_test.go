@@ -21,9 +21,9 @@ func TestInstallBeforeTheControllersRun(t *testing.T) {
 	tu.Equal(t, len(cp.Snapshot(t)), 0)
 
 	wet := install(false)
-	tu.Equal(t, len(cp.Snapshot(t)), 15)
+	tu.Equal(t, len(cp.Snapshot(t)), 20)
 	tu.Equal(t, dry, wet)
-	tu.Contains(t, wet, "[system-namespace]\n  Namespace karmada-system created\n[generator]\n")
+	tu.Contains(t, wet, "[system-namespace]\n  Namespace karmada-system created\n[check-server]\n")
 
 	// A dry run has the server validate these, without making it dial the servers that they name.
 	i := installer{hostNamespace: "karmada"}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -17,6 +16,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -42,11 +42,8 @@ func run(ctx context.Context, kubeconfig string, out io.Writer) error {
 	if kubeconfig == "" {
 		fmt.Fprint(out, "Running on an in-memory control plane; pass --kubeconfig for a real one.\n\n")
 	}
-	tasks := slices.Concat(
-		[]workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{})},
-		bootstrap.Tasks(bootstrap.Config{Info: info, KeepEndpoint: true, Tokens: []tokens.Spec{{Token: token}}}),
-		bootstrap.WaitReady(token, time.Minute),
-	)
+	cfg := bootstrap.Config{Info: info, KeepEndpoint: true, Tokens: []tokens.Spec{{Token: token}}}
+	tasks := append(bootstrap.Tasks(cfg), bootstrap.WaitReady(token, time.Minute)...)
 
 	report, err := workflow.Run(ctx, client, tasks)
 	fmt.Fprint(out, report)
@@ -67,6 +64,9 @@ func run(ctx context.Context, kubeconfig string, out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "\nA member would run:\n  %s\n", line)
+	if command.TokenApprover != rbac.ControllerApprover {
+		fmt.Fprintln(out, "Karmada approves this token, so it can claim any member's name.")
+	}
 	return nil
 }
 

@@ -25,6 +25,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
@@ -37,14 +38,15 @@ func Ref(name string) workflow.Ref {
 	return workflow.Ref{Group: certificatesv1.GroupName, Resource: "certificatesigningrequests", Kind: "CertificateSigningRequest", Name: name}
 }
 
-// New returns a CSR in the shape that `karmadactl register` sends, and its PEM key.
-// timeout is how long the caller will wait for it.
-func New(cluster string, validity, timeout time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
+// New returns a CSR in the shape that `karmadactl register` sends, and its PEM key. name is
+// a cluster's, or an agent's user name. timeout is how long the caller will wait for it.
+func New(name string, validity, timeout time.Duration) (*certificatesv1.CertificateSigningRequest, []byte, error) {
+	cluster, user := agentuser.Split(name)
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
 	}
-	request, requestErr := certutil.MakeCSR(key, &pkix.Name{CommonName: rbac.AgentUser(cluster), Organization: []string{rbac.AgentGroup}}, nil, nil)
+	request, requestErr := certutil.MakeCSR(key, &pkix.Name{CommonName: cmp.Or(user, rbac.AgentUser(cluster)), Organization: []string{rbac.AgentGroup}}, nil, nil)
 	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
 	seconds := int32(validity / time.Second)
 	return &certificatesv1.CertificateSigningRequest{

@@ -29,6 +29,23 @@ func Post(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.
 	return live, err
 }
 
+// Groups returns the caller's groups, which the server writes into a CSR even in a dry run.
+// Unlike a SelfSubjectReview, that works for everyone who may post a CSR.
+func Groups(ctx context.Context, client kubernetes.Interface) (groups []string, err error) {
+	csr, _, err := New("dry-run", time.Hour, 0)
+	if err != nil {
+		return nil, err
+	}
+	err = workflow.Do(ctx, "create", Ref(""), func() error {
+		filled, err := client.CertificatesV1().CertificateSigningRequests().Create(ctx, csr, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err == nil {
+			groups = filled.Spec.Groups
+		}
+		return err
+	})
+	return groups, err
+}
+
 // Follow watches a CSR until it is signed or refused, or ctx ends. It returns the
 // last state that it saw; when that has no certificate, the error wraps its [State].
 func Follow(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {

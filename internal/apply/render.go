@@ -31,14 +31,8 @@ func Labelled(obj Object, labels map[string]string, source *Source) (Object, err
 }
 
 // Order sorts objects, which have their kinds set, as the engine writes them.
-// With keepUnstructured, those of that type stay in the order given.
-func Order(objs []Object, keepUnstructured bool) {
-	stageFor := func(obj Object) stage {
-		if _, ok := obj.(*unstructured.Unstructured); ok && keepUnstructured {
-			return objectStage
-		}
-		return stageOf(obj.GetObjectKind().GroupVersionKind().GroupKind())
-	}
+func Order(objs []Object) {
+	stageFor := func(obj Object) stage { return stageOf(obj.GetObjectKind().GroupVersionKind().GroupKind()) }
 	slices.SortStableFunc(objs, func(a, b Object) int { return int(stageFor(a) - stageFor(b)) })
 }
 

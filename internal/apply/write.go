@@ -112,6 +112,14 @@ func (a *attempt) read(ctx context.Context) (Object, error) {
 	return live, nil
 }
 
+type checkKey struct{}
+
+// WithCheck has the engine call check between reading an object and updating or deleting it. The
+// write is conditional on that read, so what check saw was true of the very object that is written.
+func WithCheck(ctx context.Context, check func() error) context.Context {
+	return context.WithValue(ctx, checkKey{}, check)
+}
+
 func (a *attempt) act(ctx context.Context, live Object) (change, error) {
 	// Halfway through a recreation, other people's labels exist only here.
 	if live == nil && a.sent.action == Recreated {
@@ -121,6 +129,10 @@ func (a *attempt) act(ctx context.Context, live Object) (change, error) {
 		a.verb = "create"
 	}
 	c, err := a.decide(live)
+	replaces := live != nil && !a.run.DryRun && c.action != Unchanged && c.action != Kept
+	if check, ok := ctx.Value(checkKey{}).(func() error); ok && replaces && err == nil {
+		err = check()
+	}
 	switch {
 	case err != nil:
 	case c.action == Deleted:

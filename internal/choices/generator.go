@@ -8,28 +8,37 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 )
 
-// Modes are the values of [Mode], from the narrowest to the widest.
-var Modes = []string{"none", "unused", "confined", "wildcard"}
+var (
+	// Modes are the values of [Mode], from the narrowest to the widest.
+	Modes = []string{"none", "confined", "wildcard"}
+	// Approvers are the values of [TokenApprover].
+	Approvers = []string{"default", "karmada", "controller"}
 
-// ErrModeUnknown means that the mode cannot be told, and a run must name one.
-var ErrModeUnknown = errors.New("name a mode")
+	// ErrModeUnknown means that the mode cannot be told, and a run must name one.
+	ErrModeUnknown = errors.New("name a mode")
+	// ErrDamagedRules ends the error of [DamagedRules].
+	ErrDamagedRules = errors.New("name the agent rules again, or reset them")
+	// ErrInvitationsOnly means that the mode is none.
+	ErrInvitationsOnly = errors.New("the generator's mode is none, so plain tokens and `karmadactl register` cannot work; members need an invitation")
+)
 
-// GeneratorOf checks and returns the values of [Generator].
-func GeneratorOf(values Values) (mode, namespace string, err error) {
-	mode, namespace = values[Mode], values[ClusterNamespace]
-	if err = dnslabel.Check("cluster namespace", namespace); !slices.Contains(Modes, mode) {
-		err = fmt.Errorf("its mode is %q", mode)
+// CheckGenerator checks the values of [Generator], but for the agent rules.
+func CheckGenerator(values Values) error {
+	err := dnslabel.Check("cluster namespace", values[ClusterNamespace])
+	switch {
+	case !slices.Contains(Modes, values[Mode]):
+		return damaged(fmt.Errorf("its mode is %q; %w to replace it", values[Mode], ErrModeUnknown))
+	case !slices.Contains(Approvers, values[TokenApprover]):
+		return damaged(fmt.Errorf("its token approver is %q; name one to replace it", values[TokenApprover]))
+	case err != nil:
+		return damaged(fmt.Errorf("%w; name one to replace it", err))
 	}
-	if err != nil {
-		return "", "", fmt.Errorf("%s is damaged or from a later release: %w; %w to replace it", Ref, err, ErrModeUnknown)
-	}
-	return mode, namespace, nil
+	return nil
 }
 
-// ErrDamagedRules ends the error of [DamagedRules].
-var ErrDamagedRules = errors.New("name the agent rules again, or reset them")
-
 // DamagedRules explains the failure to parse the recorded [AgentRules].
-func DamagedRules(err error) error {
-	return fmt.Errorf("%s is damaged or from a later release: %w; %w", Ref, err, ErrDamagedRules)
+func DamagedRules(err error) error { return damaged(fmt.Errorf("%w; %w", err, ErrDamagedRules)) }
+
+func damaged(err error) error {
+	return fmt.Errorf("%s is damaged or from another release: %w", Ref, err)
 }

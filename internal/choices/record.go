@@ -1,16 +1,18 @@
 // Package choices records on a control plane what its writers have named, and
-// keeps runs that overlap from undoing each other.
+// keeps runs that overlap from undoing each other. It uses the workflow package.
 //
 // There is no lock, since a run that dies would hold it. Each change of a choice
-// gets a revision in the record, and the objects that follow the choice are
-// stamped with it. A run reads an object, checks that the record is still the
-// one it follows, and then writes on condition that the object is unchanged. So
-// once a newer run has stamped an object, no write of an older one can land on it.
+// gets a new revision in the record, and the objects that follow the choice are
+// stamped with it. A run reads an object, checks that the record is still the one
+// it follows, and then writes on condition that the object is unchanged. So once
+// a newer run has stamped an object, no write of an older run can land on it.
 package choices
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"fmt"
 	"maps"
 	"strconv"
 
@@ -19,46 +21,58 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// Ref names the record. It holds every choice, because callers with RBAC of the
-// first stored format may read this ConfigMap and no other.
+// Ref names the record, which holds every choice.
 var Ref = workflow.Ref{Resource: "configmaps", Kind: "ConfigMap", Namespace: metav1.NamespaceSystem, Name: "karmada-bootstrap-generator"}
 
 // The keys of the record.
 const (
-	Mode             = "mode"
+	Mode             = "generator"
+	TokenApprover    = "tokenApprover"
 	ClusterNamespace = "clusterNamespace"
 	AgentRules       = "agentRules"
 	Endpoint         = "endpoint"
 	CA               = "ca"
 	NoAnonymousRead  = "noAnonymousRead"
 	RestrictAgents   = "restrictAgents"
+	// Removing is "true" while the generator's policy is being removed.
+	Removing = "removing"
+
+	// legacyMode is the key of the mode in formats 1 and 2, which had it in every record.
+	legacyMode = "mode"
 )
 
-// Values are choices by their keys.
+// Values are choices by their keys. Naming an empty value forgets a choice.
 type Values map[string]string
 
-// Subject is the choices that one task follows. They share a revision.
+// Subject is a set of choices that share a revision.
 type Subject struct {
 	name     string
 	defaults Values
-	// required is true if a caller that may not read the record must stop.
-	required bool
+	// confirm is the key that must be named again after the record is lost, if going back to the defaults could be unsafe.
+	confirm string
 }
 
 // The subjects.
 var (
-	Generator = Subject{"generator", Values{Mode: "wildcard", ClusterNamespace: karmada.ClusterNamespace, AgentRules: ""}, true}
-	Address   = Subject{"cluster-info", Values{Endpoint: "", CA: ""}, false}
-	Anonymous = Subject{"anonymous-read", Values{NoAnonymousRead: "false"}, false}
-	Agents    = Subject{"restrict-agents", Values{RestrictAgents: "false"}, false}
+	Generator = Subject{"generator", Values{Mode: "confined", TokenApprover: "default", ClusterNamespace: karmada.ClusterNamespace, AgentRules: "", Removing: ""}, Mode}
+	Address   = Subject{"cluster-info", Values{Endpoint: "", CA: ""}, ""}
+	Anonymous = Subject{"anonymous-read", Values{NoAnonymousRead: "false"}, NoAnonymousRead}
+	Agents    = Subject{"restrict-agents", Values{RestrictAgents: "true"}, ""}
 )
 
 func (s Subject) revisionKey() string { return "revision." + s.name }
+
+// has reports whether an entry of the record is the subject's.
+func (s Subject) has(key, _ string) bool {
+	_, isChoice := s.defaults[key]
+	return isChoice || key == s.revisionKey()
+}
 
 // Flag returns the value that names a flag, or nothing for nil.
 func Flag(key string, value *bool) Values {
@@ -68,113 +82,199 @@ func Flag(key string, value *bool) Values {
 	return Values{key: strconv.FormatBool(*value)}
 }
 
-// Record is the ConfigMap as it was read. The zero value is no record.
-type Record struct {
-	configMap *corev1.ConfigMap
-	// unreadable is true if the caller may not read it.
-	unreadable bool
+// migrate returns a copy of a record's data, or of a stamp, in today's format. Formats 1 and 2
+// stored wildcard and unrestricted agents as their defaults, so those are not choices.
+func migrate(stored map[string]string) Values {
+	data := Values{}
+	maps.Copy(data, stored)
+	mode := data[legacyMode]
+	delete(data, legacyMode)
+	delete(data, "id")
+	if mode == "" || data[Mode] != "" {
+		return data
+	}
+	delete(data, RestrictAgents)
+	if data[ClusterNamespace] == karmada.ClusterNamespace {
+		delete(data, ClusterNamespace)
+	}
+	if mode == "unused" {
+		mode = "none"
+	}
+	if mode != "wildcard" {
+		data[Mode] = mode
+	}
+	return data
 }
 
-// Exists reports whether the control plane has a record.
-func (r Record) Exists() bool { return r.configMap != nil }
+// Record is the ConfigMap as it was read. The zero value is no record.
+type Record struct {
+	stored *corev1.ConfigMap
+	data   Values
+}
+
+func newRecord(stored *corev1.ConfigMap) Record {
+	if stored == nil {
+		return Record{data: Values{}}
+	}
+	return Record{stored, migrate(stored.Data)}
+}
 
 // Of returns the subject's choices, with the default for any that is not recorded.
 func (r Record) Of(s Subject) Values {
-	values := maps.Clone(s.defaults)
-	if !r.Exists() {
-		return values
-	}
-	for key := range values {
-		values[key] = cmp.Or(r.configMap.Data[key], values[key])
-	}
-	// Every record is written with a mode, so one without is damaged and must not pass for wildcard.
-	if _, has := values[Mode]; has {
-		values[Mode] = r.configMap.Data[Mode]
+	values := Values{}
+	for key, fallback := range s.defaults {
+		values[key] = cmp.Or(r.data[key], fallback)
 	}
 	return values
 }
 
-func (r Record) revision(s Subject) int {
-	if !r.Exists() {
-		return 0
-	}
-	revision, _ := strconv.Atoi(r.configMap.Data[s.revisionKey()])
-	return revision
-}
+// Has reports whether anything of the subject is recorded, even if only its defaults.
+func (r Record) Has(s Subject) bool { return r.data[s.revisionKey()] != "" || !r.isDefault(s) }
 
-// idKey holds a random word. Revisions start again in a record that replaces a deleted one, and its stamps must still be new.
-const idKey = "id"
+// isDefault reports whether all of the subject's choices have their defaults.
+func (r Record) isDefault(s Subject) bool { return maps.Equal(r.Of(s), s.defaults) }
+
+// Foreign reports whether the record is another owner's, and has choices that the step may not remove.
+func (r Record) Foreign(step *workflow.Step, s Subject) bool {
+	return !r.isDefault(s) && !step.All && r.stored.Labels[workflow.ManagedLabel] != "" && !step.Owns(r.stored)
+}
 
 // agrees reports whether nothing of the subject was chosen between r and other.
 func (r Record) agrees(other Record, s Subject) bool {
-	revision := r.revision(s)
-	return revision == other.revision(s) && maps.Equal(r.Of(s), other.Of(s)) && (revision == 0 || r.data()[idKey] == other.data()[idKey])
+	return r.data[s.revisionKey()] == other.data[s.revisionKey()] && maps.Equal(r.Of(s), other.Of(s))
 }
 
-// SilentOn reports whether nobody has chosen anything of the subject.
-func (r Record) SilentOn(s Subject) bool {
-	return r.revision(s) == 0 && maps.Equal(r.Of(s), s.defaults)
-}
-
-func (r Record) holds(s Subject, named Values) bool {
-	values := r.Of(s)
+func (r Record) holds(named Values) bool {
 	for key, value := range named {
-		if values[key] != value {
+		if r.data[key] != value {
 			return false
 		}
 	}
 	return true
 }
 
+// choose gives the named values a new revision, unless r has them already. A
+// revision is random, so that it is new even in a record that replaces a deleted one.
+func (r Record) choose(s Subject, named Values) {
+	if !r.holds(named) {
+		maps.Copy(r.data, named)
+		maps.DeleteFunc(r.data, func(_, value string) bool { return value == "" })
+		r.data[s.revisionKey()] = rand.Text()[:8]
+	}
+}
+
 // Read asks the server for the record.
 func Read(ctx context.Context, client kubernetes.Interface) (Record, error) {
-	var record Record
-	err := workflow.Do(ctx, "get", Ref, func() error {
-		live, err := request.Once(client).CoreV1().ConfigMaps(Ref.Namespace).Get(ctx, Ref.Name, metav1.GetOptions{})
-		if err == nil {
-			record.configMap = live
-		}
+	var stored *corev1.ConfigMap
+	err := workflow.Do(ctx, "get", Ref, func() (err error) {
+		stored, err = request.Once(client).CoreV1().ConfigMaps(Ref.Namespace).Get(ctx, Ref.Name, metav1.GetOptions{})
 		return err
 	})
 	if apierrors.IsNotFound(err) {
-		err = nil
+		return newRecord(nil), nil
 	}
-	return record, err
+	return newRecord(stored), err
 }
 
 // cacheKey keeps what a dry run would have written apart from what is on the server.
 type cacheKey struct{ dryRun bool }
 
-// Current returns the record as the run last saw it, so that all its tasks share
-// one read. For a subject that can do without, a refusal is taken for no record.
-func Current(ctx context.Context, step *workflow.Step, s Subject) (Record, error) {
+// Current returns the record as the run last saw it, so that all its tasks share one read.
+func Current(ctx context.Context, step *workflow.Step) (Record, error) {
 	for _, key := range []cacheKey{{step.DryRun}, {}} {
-		if cached, ok := request.Cache(ctx).Load(key); ok && (!s.required || !cached.(Record).unreadable) {
+		if cached, ok := request.Cache(ctx).Load(key); ok {
 			return cached.(Record), nil
 		}
 	}
-	return refresh(ctx, step, s)
+	return refresh(ctx, step)
 }
 
-func refresh(ctx context.Context, step *workflow.Step, s Subject) (Record, error) {
+func refresh(ctx context.Context, step *workflow.Step) (Record, error) {
 	record, err := Read(ctx, step.Client)
-	if apierrors.IsForbidden(err) && !s.required {
-		record.unreadable, err = true, nil
-	}
 	if err == nil {
 		request.Cache(ctx).Store(cacheKey{}, record)
 	}
 	return record, err
 }
 
+// edit stores what change makes of the live record, in today's format.
+func edit(ctx context.Context, step *workflow.Step, change func(Record) error) (edited Record, err error) {
+	task := workflow.ObjectWithRule("record", Object(nil), func(live, next *corev1.ConfigMap) ([]string, error) {
+		edited = Record{next, newRecord(live).data}
+		next.Data = edited.data
+		return nil, change(edited)
+	})
+	if planned, ok := request.Cache(ctx).Load(cacheKey{dryRun: true}); ok && step.DryRun && planned.(Record).stored != nil {
+		// The server lacks what the dry run has changed so far.
+		edited = Record{planned.(Record).stored, migrate(planned.(Record).data)}
+		step.Record(workflow.Entry{Ref: Ref, Action: workflow.Updated})
+		err = change(edited)
+	} else {
+		// Undoing a run leaves its choices, since it leaves the objects that it updated.
+		_, err = step.Run(ctx, []workflow.Task{task}, workflow.Track(nil))
+	}
+	if err == nil {
+		request.Cache(ctx).Store(cacheKey{step.DryRun}, edited)
+	}
+	return edited, err
+}
+
+// Offer records those of the values for which nobody has chosen anything.
+func Offer(ctx context.Context, step *workflow.Step, s Subject, values Values) error {
+	open := func(r Record) Values {
+		offered := maps.Clone(values)
+		maps.DeleteFunc(offered, func(key, _ string) bool { return r.Of(s)[key] != s.defaults[key] })
+		return offered
+	}
+	record, err := Current(ctx, step)
+	if err != nil || record.holds(open(record)) {
+		return err
+	}
+	_, err = edit(ctx, step, func(live Record) error {
+		live.choose(s, open(live))
+		return nil
+	})
+	return err
+}
+
+// Forget takes the subject out of the record, and deletes a record that is left with
+// no choice. It fails with [ErrSuperseded] if the subject was chosen again during the run.
+func Forget(ctx context.Context, step *workflow.Step, s Subject) error {
+	known, err := Current(ctx, step)
+	if err != nil || known.stored == nil || known.Foreign(step, s) {
+		return err
+	}
+	errChosen := fmt.Errorf("%w, so its choice stays", ErrSuperseded)
+	rest := migrate(known.data)
+	maps.DeleteFunc(rest, s.has)
+	if len(rest) > 0 && len(rest) == len(known.data) {
+		return nil
+	}
+	if len(rest) > 0 {
+		_, err = edit(ctx, step, func(live Record) error {
+			if !live.agrees(known, s) {
+				return errChosen
+			}
+			maps.DeleteFunc(live.data, s.has)
+			return nil
+		})
+		return err
+	}
+	unchanged := func() error {
+		now, err := Read(ctx, step.Client)
+		if err == nil && !maps.Equal(now.data, known.data) {
+			return errChosen
+		}
+		return err
+	}
+	request.Cache(ctx).Store(cacheKey{step.DryRun}, Record{})
+	_, err = step.Remove(apply.WithCheck(ctx, unchanged), []workflow.Task{workflow.Objects("record", Object(nil))}, workflow.All())
+	return err
+}
+
 // Object returns the record that holds these choices, for rendering.
 func Object(values Values) *corev1.ConfigMap {
-	data := maps.Clone(Generator.defaults)
-	maps.Copy(data, values)
-	if data[AgentRules] == "" {
-		delete(data, AgentRules)
-	}
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: Ref.Namespace, Name: Ref.Name}, Data: data}
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: Ref.Namespace, Name: Ref.Name}, Data: values}
 }
 
 // ReadPermission is what a caller needs to follow the choices.

@@ -2,8 +2,6 @@ package choices
 
 import (
 	"fmt"
-	"maps"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -14,98 +12,63 @@ import (
 const (
 	// stampAnnotation holds the choices that an object follows, as key=value with commas between.
 	stampAnnotation = "karmada-bootstrap/choice"
-	revisionField   = "revision"
-	// AgentRulesAnnotation holds [AgentRules], which would not fit in a stamp. It is on
-	// cluster-info too, since a member may read that and not the record.
+	// AgentRulesAnnotation holds [AgentRules] on cluster-info, since a member may read that and not the record.
 	AgentRulesAnnotation = "karmada-bootstrap/agent-rules"
 )
 
-func stamp(parts ...Values) string {
+// Stamp marks obj as following the subject's choices in recorded.
+func Stamp(obj workflow.Object, s Subject, recorded Values) {
 	fields := labels.Set{}
-	for _, part := range parts {
-		maps.Copy(fields, part)
+	for key, fallback := range s.defaults {
+		// The choices that have no default are too long for a stamp.
+		if value := recorded[key]; value != "" && fallback != "" && value != fallback {
+			fields[key] = value
+		}
 	}
-	delete(fields, AgentRules)
-	return fields.String()
+	if revision := recorded[s.revisionKey()]; revision != "" {
+		fields["revision"] = revision
+	}
+	annotate(obj, stampAnnotation, fields.String())
+	if s.name == Address.name {
+		annotate(obj, AgentRulesAnnotation, recorded[AgentRules])
+	}
 }
 
 // annotate takes the annotation away if value is empty.
 func annotate(obj workflow.Object, key, value string) {
 	meta := metav1.ObjectMeta{Annotations: obj.GetAnnotations()}
-	if delete(meta.Annotations, key); value != "" {
+	delete(meta.Annotations, key)
+	if value != "" {
 		metav1.SetMetaDataAnnotation(&meta, key, value)
 	}
 	obj.SetAnnotations(meta.Annotations)
 }
 
-// Stamp marks a declared object as following these choices. Other objects get
-// their stamp only once a choice has a revision.
-func Stamp[T workflow.Object](obj T, values Values) T {
-	annotate(obj, stampAnnotation, stamp(values, Values{revisionField: "0"}))
-	annotate(obj, AgentRulesAnnotation, values[AgentRules])
-	return obj
-}
-
-// restamp has an object that is about to be stored follow this pass.
-func (p *Pass) restamp(next workflow.Object) {
-	values, first := p.Values, 1
-	if p.subject.name == Address.name {
-		// The content is the choice. A first one overtakes no other, so there it is no
-		// reason to write to a cluster-info that another installer made correctly.
-		values, first = nil, 2
-	}
-	if _, stamped := next.GetAnnotations()[stampAnnotation]; stamped || p.Revision >= first {
-		version := Values{revisionField: strconv.Itoa(p.Revision)}
-		if id := p.record.data()[idKey]; id != "" && p.Revision > 0 {
-			version[idKey] = id
-		}
-		annotate(next, stampAnnotation, stamp(values, version))
-		if p.subject.name == Generator.name {
-			annotate(next, AgentRulesAnnotation, values[AgentRules])
-		}
-	}
-	if p.subject.name == Address.name && !p.record.unreadable {
-		annotate(next, AgentRulesAnnotation, p.record.Of(Generator)[AgentRules])
-	}
-}
-
-// StampOf returns what a live object, which may be nil, was last written under.
-// The values are nil if it has no stamp.
-func StampOf(live workflow.Object) (values Values, revision int) {
-	if live == nil || live.GetAnnotations()[stampAnnotation] == "" {
-		return nil, 0
-	}
-	fields, err := labels.ConvertSelectorToLabelsMap(live.GetAnnotations()[stampAnnotation])
-	if err != nil {
-		return nil, 0
-	}
-	revision, _ = strconv.Atoi(fields[revisionField])
-	fields[AgentRules] = live.GetAnnotations()[AgentRulesAnnotation]
-	return Values(fields), revision
-}
-
-// lostError carries the choices of a stamp that the record knows nothing of.
-type lostError struct{ values Values }
-
-func (e lostError) Error() string {
-	return fmt.Sprintf("%s has lost the choice %s", Ref, stamp(e.values))
-}
-
-// Witness returns an error if live shows a choice that the record has lost.
-// Return it to [Follow], which records the choice again.
-func (p *Pass) Witness(live workflow.Object) error {
-	stamped, _ := StampOf(live)
-	if !p.record.SilentOn(p.subject) {
+// checkStamp stops a run if live, which may be nil, shows a choice that the record has lost.
+// Once the subject's main choice is named again, the rest of the loss is a warning.
+func (p *Pass) checkStamp(live workflow.Object) error {
+	if live == nil || p.subject.confirm == "" {
 		return nil
 	}
-	values := maps.Clone(p.subject.defaults)
-	for key := range values {
-		if stamped[key] != "" {
-			values[key] = stamped[key]
+	// A stamp that does not parse shows nothing.
+	stamp, _ := labels.ConvertSelectorToLabelsMap(live.GetAnnotations()[stampAnnotation])
+	lost := labels.Set{}
+	for key, value := range migrate(stamp) {
+		if fallback := p.subject.defaults[key]; fallback != "" && value != fallback && p.record.data[key] == "" {
+			lost[key] = value
 		}
 	}
-	if maps.Equal(values, p.subject.defaults) {
-		return nil
+	// The agent rules are in no stamp, so for the generator a revision alone shows a loss.
+	hadRecord := p.subject.confirm == Mode && stamp["revision"] != "" && !p.record.Has(p.subject)
+	switch {
+	case len(lost) == 0 && !hadRecord || p.warned:
+	case p.record.data[p.subject.confirm] != "":
+		p.warned = true
+		p.Warnf("%s had lost %s, which was not named again and goes back to its default", Ref, lost)
+	case p.subject.confirm == Mode:
+		return fmt.Errorf("it was written under the choices %q, which %s has lost; %w, and any other choice again, such as agent rules", stamp.String(), Ref, ErrModeUnknown)
+	default:
+		return fmt.Errorf("it was written under the choice %s, which %s has lost; name it again", lost, Ref)
 	}
-	return lostError{values}
+	return nil
 }

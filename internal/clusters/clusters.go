@@ -5,6 +5,7 @@ package clusters
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ import (
 const clustersPath = "/apis/" + karmada.ClusterGroup + "/v1alpha1/clusters"
 
 // ErrNotServed means that the server, or a fake clientset, has no Clusters at all.
-var ErrNotServed = errors.New("the Cluster API is not served")
+var ErrNotServed = errors.New("the Cluster API is not served; check the APIService v1alpha1." + karmada.ClusterGroup)
 
 // Cluster is the part of a Karmada Cluster that we need.
 type Cluster struct {
@@ -75,29 +76,66 @@ func List(ctx context.Context, client kubernetes.Interface) (map[string]Cluster,
 			return true
 		})
 	})
-	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
-		return nil, ErrNotServed
+	if err != nil {
+		return nil, notServed(err)
 	}
-	return clusters, err
+	return clusters, nil
 }
 
-// Get returns the Cluster, or nil if there is none. Where there is no Cluster API, there is none.
-func Get(ctx context.Context, client kubernetes.Interface, name string) (*Cluster, error) {
-	var cluster *Cluster
-	err := workflow.Do(ctx, "get", Ref(name), func() (err error) {
+// Get returns the Cluster, or nil if the server says that there is none of that name. A fake clientset
+// has none. The Cluster API can be missing for a moment, which shows nothing, and so is [ErrNotServed].
+func Get(ctx context.Context, client kubernetes.Interface, name string) (cluster *Cluster, err error) {
+	err = workflow.Do(ctx, "get", Ref(name), func() (err error) {
 		cluster, err = request.GetJSON[Cluster](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath, name) })
 		return err
 	})
-	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+	switch {
+	case err == nil:
+		return cluster, nil
+	case request.MissingResource(err) != "", errors.Is(err, request.ErrFake):
 		return nil, nil
 	}
-	return cluster, err
+	return nil, notServed(err)
 }
 
-// Exists reports whether a Cluster has the name.
-func Exists(ctx context.Context, client kubernetes.Interface, name string) (bool, error) {
-	cluster, err := Get(ctx, client, name)
-	return cluster != nil, err
+// ErrAlreadyMember means that a cluster's membership rules out an agent of the name.
+var ErrAlreadyMember = errors.New("this cluster is a member already")
+
+// ForAgent is [Get] for an agent that is to run as name on the cluster with this ID.
+// It fails with ErrAlreadyMember if that cluster has another name, or is in Push mode.
+func ForAgent(ctx context.Context, client kubernetes.Interface, name, id string) (*Cluster, error) {
+	named, err := Get(ctx, client, name)
+	if err != nil || id == "" || request.IsFake(client) {
+		return named, err
+	}
+	own := named
+	if named == nil || named.Spec.ID != id {
+		all, err := List(ctx, client)
+		if err != nil {
+			return nil, err
+		}
+		for _, cluster := range all {
+			if cluster.Spec.ID == id {
+				own = &cluster
+			}
+		}
+	}
+	switch {
+	case own == nil || own.Spec.ID != id:
+	case own.Spec.SyncMode != karmada.PullMode:
+		return nil, fmt.Errorf("%w, as %q, in Push mode; for an agent, set spec.syncMode of that Cluster to Pull, and rejoin under that name", ErrAlreadyMember, own.Name)
+	case own.Name != name:
+		return nil, fmt.Errorf("%w, as %q, and Karmada gives a cluster one name", ErrAlreadyMember, own.Name)
+	}
+	return named, nil
+}
+
+// notServed drops the 404, so that no caller can take it for a missing object.
+func notServed(err error) error {
+	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+		return ErrNotServed
+	}
+	return err
 }
 
 // Patch sends a JSON merge patch for a Cluster that [Get] has found.
@@ -111,10 +149,7 @@ func Patch(ctx context.Context, client kubernetes.Interface, name string, patch 
 // Probe asks for one Cluster, once, and returns the server's own answer.
 func Probe(ctx context.Context, client kubernetes.Interface) error {
 	_, err := request.GetJSON[clusterList](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath).Param("limit", "1").MaxRetries(0) })
-	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
-		return ErrNotServed
-	}
-	return err
+	return notServed(err)
 }
 
 // Ref names a Cluster.

@@ -2,45 +2,120 @@ package clusters
 
 import (
 	"context"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// markShelters finds the Works whose deletion would take a preserved object along with its Namespace.
+const (
+	// executionFinalizer holds a Work until the agent has dealt with its objects.
+	executionFinalizer = "karmada.io/execution-controller"
+	// The agent deletes only an object with managedLabel, and names the namespace of the object's Work in workAnnotation.
+	managedLabel   = "karmada.io/managed"
+	workAnnotation = karmada.WorkGroup + "/namespace"
+)
+
+// markShelters finds the Works whose deletion would take a preserved object along, with its Namespace or its CRD.
 func markShelters(works []Work) {
-	preserved := map[string]bool{}
+	namespaces, kinds := map[string]bool{}, map[schema.GroupKind]bool{}
 	for _, work := range works {
 		for _, m := range work.Spec.Workload.Manifests {
-			preserved[m.Metadata.Namespace] = preserved[m.Metadata.Namespace] || work.Spec.Preserve
+			if work.Spec.Preserve {
+				namespaces[m.Metadata.Namespace] = true
+				kinds[m.GroupVersionKind().GroupKind()] = true
+			}
 		}
 	}
 	for i, work := range works {
-		for _, m := range work.Spec.Workload.Manifests {
-			works[i].shelters = works[i].shelters || m.Kind == "Namespace" && preserved[m.Metadata.Name] && !work.Spec.Preserve
-		}
+		works[i].shelters = !work.Spec.Preserve && slices.ContainsFunc(work.Spec.Workload.Manifests, func(m manifest) bool {
+			return m.Kind == namespaceKind && namespaces[m.Metadata.Name] ||
+				m.Kind == crdKind && kinds[schema.GroupKind{Group: m.Spec.Group, Kind: m.Spec.Names.Kind}]
+		})
 	}
 }
 
-// PreserveNamespaces has the agent keep each Namespace that holds a preserved
-// object. Karmada propagates namespaces with no policy, so a user cannot ask for that.
-func PreserveNamespaces(ctx context.Context, client kubernetes.Interface, works []Work) error {
+// MarkForeign finds the Works that the agent must not act on when they are deleted: those whose
+// object is shared, or is not the Work's on the member, which had it first or lacks it.
+// The agent would never finish preserving such an object, and would delete a shared one.
+func MarkForeign(ctx context.Context, member kubernetes.Interface, works []Work, shared func(kind, name string) bool) error {
+	byKind := map[schema.GroupVersionKind]map[objectName]string{}
+	for i, work := range works {
+		for _, m := range work.Spec.Workload.Manifests {
+			kind := m.GroupVersionKind()
+			if byKind[kind] == nil {
+				objects, err := managedObjects(ctx, member, kind)
+				if err != nil {
+					return err
+				}
+				byKind[kind] = objects
+			}
+			source, managed := byKind[kind][m.Metadata]
+			if !managed || source != "" && source != work.Namespace || shared(m.Kind, m.Metadata.Name) {
+				works[i].foreign = true
+			}
+		}
+	}
+	return nil
+}
+
+// managedObjects returns the member's objects of a kind that Karmada manages, each with the namespace of its Work.
+func managedObjects(ctx context.Context, member kubernetes.Interface, kind schema.GroupVersionKind) (map[objectName]string, error) {
+	objects := map[objectName]string{}
+	resources, err := Resources(ctx, member, kind.GroupVersion())
+	i := slices.IndexFunc(resources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind && !strings.Contains(r.Name, "/") })
+	if i < 0 {
+		return objects, err
+	}
+	root := "/apis"
+	if kind.Group == "" {
+		root = "/api"
+	}
+	fetch := func(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+		return request.GetJSON[metav1.PartialObjectMetadataList](ctx, member, func(r *rest.Request) {
+			r.AbsPath(path.Join(root, kind.Group, kind.Version, resources[i].Name)).
+				SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json").
+				Param("labelSelector", managedLabel+"=true").Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
+		})
+	}
+	err = workflow.Do(ctx, "list", workflow.Ref{Group: kind.Group, Resource: resources[i].Name}, func() error {
+		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *metav1.PartialObjectMetadataList) bool {
+			for _, obj := range page.Items {
+				objects[objectName{obj.Namespace, obj.Name}] = obj.Annotations[workAnnotation]
+			}
+			return true
+		})
+	})
+	return objects, err
+}
+
+// Spare changes the Works so that deleting them takes only what [Workloads] names.
+// A foreign Work loses its finalizer, and so goes without the agent. A Namespace or
+// CRD that a preserved object needs is preserved too.
+func Spare(ctx context.Context, client kubernetes.Interface, works []Work) error {
 	for _, work := range works {
-		if !work.shelters {
+		if !work.shelters && !work.foreign {
 			continue
 		}
 		// An agent may update its Works, and not patch them.
 		err := workflow.Do(ctx, "update", work.Ref(), func() error {
 			live, err := request.GetJSON[unstructured.Unstructured](ctx, client, func(r *rest.Request) { r.AbsPath(work.Path()) })
-			if err == nil {
-				err = unstructured.SetNestedField(live.Object, true, "spec", "preserveResourcesOnDeletion")
-			}
 			if err != nil {
+				return err
+			}
+			if work.foreign {
+				live.SetFinalizers(slices.DeleteFunc(live.GetFinalizers(), func(name string) bool { return name == executionFinalizer }))
+			} else if err := unstructured.SetNestedField(live.Object, true, "spec", "preserveResourcesOnDeletion"); err != nil {
 				return err
 			}
 			body, err := live.MarshalJSON()
@@ -50,7 +125,7 @@ func PreserveNamespaces(ctx context.Context, client kubernetes.Interface, works 
 			return client.Discovery().RESTClient().Put().AbsPath(work.Path()).
 				SetHeader("Accept", "application/json").SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 		})
-		if err != nil && !apierrors.IsNotFound(err) {
+		if err != nil && request.MissingResource(err) == "" {
 			return err
 		}
 	}

@@ -28,16 +28,42 @@ type Work struct {
 		Preserve  bool `json:"preserveResourcesOnDeletion"`
 		Suspended bool `json:"suspendDispatching"`
 		Workload  struct {
-			Manifests []struct {
-				Kind     string                           `json:"kind"`
-				Metadata struct{ Namespace, Name string } `json:"metadata"`
-			} `json:"manifests"`
+			Manifests []manifest `json:"manifests"`
 		} `json:"workload"`
 	} `json:"spec"`
 
-	// shelters is true if it holds a Namespace in which another Work's object is preserved.
+	// shelters is true if it holds the Namespace or the CRD of another Work's preserved object.
 	shelters bool
+	// foreign is set by MarkForeign.
+	foreign bool
 }
+
+type manifest struct {
+	metav1.TypeMeta
+	Metadata objectName
+	Spec     definition
+}
+
+type objectName struct{ Namespace, Name string }
+
+// definition is what the spec of a CRD says of its kind.
+type definition struct {
+	Group string
+	Names struct{ Kind string }
+}
+
+// UnmarshalJSON takes any spec, since another kind may have these fields with other types.
+func (d *definition) UnmarshalJSON(data []byte) error {
+	type plain definition
+	_ = json.Unmarshal(data, (*plain)(d))
+	return nil
+}
+
+// Deleting an object of these kinds deletes others.
+const (
+	namespaceKind = "Namespace"
+	crdKind       = "CustomResourceDefinition"
+)
 
 // Ref names the Work.
 func (w Work) Ref() workflow.Ref {
@@ -56,7 +82,7 @@ type workList struct {
 	Items           []Work `json:"items"`
 }
 
-// Works returns a cluster's Works by name. Where Works are not served, there are none.
+// Works returns a cluster's Works by name. A server that does not serve Works does not show that there are none, so that is an error.
 func Works(ctx context.Context, client kubernetes.Interface, cluster string) ([]Work, error) {
 	namespace := karmada.ExecutionPrefix + cluster
 	fetch := func(ctx context.Context, opts metav1.ListOptions) (*workList, error) {
@@ -73,7 +99,7 @@ func Works(ctx context.Context, client kubernetes.Interface, cluster string) ([]
 			return true
 		})
 	})
-	if apierrors.IsNotFound(err) || errors.Is(err, request.ErrFake) {
+	if errors.Is(err, request.ErrFake) {
 		return nil, nil
 	}
 	works := slices.SortedFunc(maps.Values(byName), func(a, b Work) int { return strings.Compare(a.Name, b.Name) })
@@ -86,7 +112,7 @@ func Workloads(works ...Work) []string {
 	var workloads []string
 	for _, work := range works {
 		// The Cluster owns the Works that let the control plane impersonate users on the member.
-		if owner := metav1.GetControllerOfNoCopy(&work); work.Spec.Preserve || work.shelters || owner != nil && owner.Kind == "Cluster" {
+		if owner := metav1.GetControllerOfNoCopy(&work); work.Spec.Preserve || work.shelters || work.foreign || owner != nil && owner.Kind == "Cluster" {
 			continue
 		}
 		for _, m := range work.Spec.Workload.Manifests {
@@ -94,8 +120,10 @@ func Workloads(works ...Work) []string {
 			switch {
 			case work.Spec.Suspended && m.Kind == "EndpointSlice":
 				// Such a Work reports the member's own object to the control plane.
-			case m.Kind == "Namespace":
+			case m.Kind == namespaceKind:
 				workloads = append(workloads, name+", with everything in it")
+			case m.Kind == crdKind:
+				workloads = append(workloads, name+", with every object of its kind")
 			default:
 				workloads = append(workloads, name)
 			}
@@ -141,7 +169,7 @@ func deleteAt(ctx context.Context, client kubernetes.Interface, path string, ref
 		err := client.Discovery().RESTClient().Delete().AbsPath(path).
 			SetHeader("Accept", "application/json").SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 		// A conflict means that another object has the name now.
-		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		if request.MissingResource(err) != "" || apierrors.IsConflict(err) {
 			return nil
 		}
 		return err

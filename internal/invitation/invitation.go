@@ -11,6 +11,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
@@ -46,7 +47,7 @@ func CheckNotAutoApproved(ctx context.Context, client kubernetes.Interface) erro
 		return ErrAutoApproved
 	}
 	// A fake clientset has no authorizer. It stores reviews as objects, and fails on the second.
-	if client.Discovery().RESTClient() == nil {
+	if request.IsFake(client) {
 		return ctx.Err()
 	}
 	return err

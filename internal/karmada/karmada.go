@@ -33,8 +33,17 @@ const (
 
 	// TokenGroupPrefix starts the group of every bootstrap token that is meant for Karmada.
 	TokenGroupPrefix = "system:bootstrappers:karmada:"
-	// TokenGroup is the group whose CSRs Karmada approves by itself.
+	// TokenGroup is the group whose CSRs Karmada's own RBAC has it approve.
 	TokenGroup = TokenGroupPrefix + "default-cluster-token"
+)
+
+// AgentRole names the ClusterRole of a cluster's agent, and its binding. The suffixes name its two Roles and theirs.
+func AgentRole(cluster string) string { return RBACPrefix + cluster + ":agent" }
+
+// The suffixes of [AgentRole].
+const (
+	SecretRoleSuffix = "-secret"
+	WorkRoleSuffix   = "-work"
 )
 
 // Karmada approves a CSR whose requester may create one of these subresources of CSRs.

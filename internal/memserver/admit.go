@@ -13,7 +13,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/api/validation/path"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	requests "github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
 var errVersionRequired = field.Required(field.NewPath("metadata", "resourceVersion"), "must be specified for an update")
@@ -97,8 +100,10 @@ func (s *Server) answerProbe(role string) error {
 	}
 	for _, obj := range s.objects[policyBindings] {
 		if binding := obj.(*admissionv1.ValidatingAdmissionPolicyBinding); binding.Spec.PolicyName == name && slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny) {
-			return apierrors.NewForbidden(clusterRoles, role,
+			refusal := apierrors.NewForbidden(clusterRoles, role,
 				fmt.Errorf("ValidatingAdmissionPolicy '%s' with binding '%s' denied request: %s", name, binding.Name, policy.Spec.Validations[0].Message))
+			refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: requests.OnlyReplica}}
+			return refusal
 		}
 	}
 	return nil

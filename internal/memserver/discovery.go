@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 )
 
 // servePath answers health checks, the version and discovery.
@@ -43,7 +45,12 @@ func (s *Server) discover(path string) runtime.Object {
 		if lists[gv] == nil {
 			lists[gv] = &metav1.APIResourceList{GroupVersion: gv.String()}
 		}
-		for _, subresource := range append(r.subresources(), "") {
+		subresources := append(r.subresources(), "")
+		if r.Group == karmada.ClusterGroup {
+			// It is not served, but the library knows karmada-aggregated-apiserver by it.
+			subresources = append(subresources, "proxy")
+		}
+		for _, subresource := range subresources {
 			lists[gv].APIResources = append(lists[gv].APIResources, metav1.APIResource{
 				Name: strings.TrimSuffix(r.Resource+"/"+subresource, "/"), Kind: r.kind, Namespaced: r.namespaced, Verbs: r.verbs(subresource),
 			})

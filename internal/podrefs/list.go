@@ -25,13 +25,20 @@ type Workload struct {
 	// Idle is true for one that runs nothing now but may again: scaled to zero, suspended, or a bare template.
 	Idle  bool
 	Needs []Need
+	// claimPrefixes start the names of a StatefulSet's claims, which end in a replica's number.
+	claimPrefixes []string
 }
 
-// List returns the workloads in a namespace, owners before what they own. One
-// that will never start a container again is there with no needs.
+// Claims reports whether ref is the claim of one of a StatefulSet's replicas, running or not.
+func (w Workload) Claims(ref workflow.Ref) bool {
+	return ref.Kind == claimKind && ref.Namespace == w.Ref.Namespace && slices.Contains(w.claimPrefixes, strings.TrimRight(ref.Name, "0123456789"))
+}
+
+// List returns the workloads in a namespace, or in all, owners before what they own.
+// One that will never start a container again is there with no needs.
 func List(ctx context.Context, client kubernetes.Interface, namespace string) ([]Workload, error) {
 	apps, batch, core := client.AppsV1(), client.BatchV1(), client.CoreV1()
-	l := lister{namespace: namespace, accounts: map[string]*corev1.ServiceAccount{}, seen: map[workflow.Ref]bool{}}
+	l := lister{namespace: namespace, accounts: map[workflow.Ref]*corev1.ServiceAccount{}, seen: map[workflow.Ref]bool{}}
 	each(ctx, &l, "", "ServiceAccount", core.ServiceAccounts(namespace).List)
 	each(ctx, &l, appsv1.GroupName, "Deployment", apps.Deployments(namespace).List)
 	each(ctx, &l, appsv1.GroupName, "StatefulSet", apps.StatefulSets(namespace).List)
@@ -47,7 +54,7 @@ func List(ctx context.Context, client kubernetes.Interface, namespace string) ([
 
 type lister struct {
 	namespace string
-	accounts  map[string]*corev1.ServiceAccount
+	accounts  map[workflow.Ref]*corev1.ServiceAccount
 	seen      map[workflow.Ref]bool
 	found     []Workload
 	err       error
@@ -64,18 +71,28 @@ func each[L request.List](ctx context.Context, l *lister, group, kind string, li
 }
 
 func (l *lister) add(ref workflow.Ref, obj workflow.Object) {
-	if ref.Name = obj.GetName(); l.seen[ref] {
+	ref.Namespace, ref.Name = obj.GetNamespace(), obj.GetName()
+	if l.seen[ref] {
 		return
 	}
 	l.seen[ref] = true
 	if account, ok := obj.(*corev1.ServiceAccount); ok {
-		l.accounts[ref.Name] = account
+		l.accounts[ref] = account
 		return
 	}
 	pod, idle := podOf(obj)
 	w := Workload{Ref: ref, UID: obj.GetUID(), Owners: Owners(obj), Idle: idle}
+	if set, ok := obj.(*appsv1.StatefulSet); ok {
+		// A claim template replaces the volume of its name, and needs what an ephemeral volume does.
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			w.claimPrefixes = append(w.claimPrefixes, template.Name+"-"+set.Name+"-")
+			volume := corev1.Volume{Name: template.Name}
+			volume.Ephemeral = &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: template.Spec}}
+			pod.Volumes = append(slices.DeleteFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == template.Name }), volume)
+		}
+	}
 	if pod != nil && obj.GetDeletionTimestamp() == nil {
-		w.Needs = needsOf(pod, l.accounts)
+		w.Needs = needsOf(pod, ref.Namespace, l.accounts)
 	}
 	l.found = append(l.found, w)
 }
@@ -155,19 +172,37 @@ func Uses(workloads []Workload) []Use {
 
 // Needed names the object.
 func (u Use) Needed() workflow.Ref {
-	return workflow.Ref{Resource: strings.ToLower(u.Kind) + "s", Kind: u.Kind, Namespace: u.Workload.Namespace, Name: u.Name}
+	return refTo(u.Kind, u.Workload.Namespace, u.Name)
 }
 
-// Get reads an object that a Use needs.
+// Behind names the object without which a needed one ends: a token's account, or a claim's volume.
+func Behind(needed workflow.Object) workflow.Ref {
+	switch o := needed.(type) {
+	case *corev1.Secret:
+		if o.Type == corev1.SecretTypeServiceAccountToken {
+			return refTo(accountKind, o.Namespace, o.Annotations[corev1.ServiceAccountNameKey])
+		}
+	case *corev1.PersistentVolumeClaim:
+		return refTo("PersistentVolume", "", o.Spec.VolumeName)
+	}
+	return workflow.Ref{}
+}
+
+// Get reads an object that a Use needs. One outside the core group is taken to exist, since a
+// caller confined to a namespace may not read a class, and not every server has ResourceClaims.
 func Get(ctx context.Context, client kubernetes.Interface, ref workflow.Ref) (obj workflow.Object, err error) {
 	err = workflow.Do(ctx, "get", ref, func() (err error) {
 		switch core := client.CoreV1(); ref.Kind {
-		case Secret:
+		case secretKind:
 			obj, err = core.Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		case ConfigMap:
+		case configMapKind:
 			obj, err = core.ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		default:
+		case accountKind:
 			obj, err = core.ServiceAccounts(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		case claimKind:
+			obj, err = core.PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		default:
+			obj = &metav1.PartialObjectMetadata{}
 		}
 		return err
 	})

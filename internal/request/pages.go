@@ -38,6 +38,14 @@ func EachPage[L metav1.ListInterface](ctx context.Context, fetch func(context.Co
 	}
 }
 
+// InLargePages suits a list of which only names and a few fields are kept.
+func InLargePages[L any](list func(context.Context, metav1.ListOptions) (L, error)) func(context.Context, metav1.ListOptions) (L, error) {
+	return func(ctx context.Context, opts metav1.ListOptions) (L, error) {
+		opts.Limit = 10 * pageSize
+		return list(ctx, opts)
+	}
+}
+
 // List is any list of API objects.
 type List interface {
 	metav1.ListInterface

@@ -76,7 +76,7 @@ func (a *standIn) register(ctx context.Context) error {
 	if err := errors.Join(a.prepareMember(ctx), ensureNamespace(ctx, a.controlPlane, a.namespace)); err != nil {
 		return err
 	}
-	secrets, names := a.controlPlane.CoreV1().Secrets(a.namespace), []string{a.name + "-impersonator", a.name}
+	secrets, names := a.controlPlane.CoreV1().Secrets(a.namespace), a.reported()
 	for _, name := range names {
 		// A Secret that exists is never refreshed. The ID stands in for a token of the member.
 		_, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": []byte(a.id)}}, metav1.CreateOptions{})
@@ -95,6 +95,19 @@ func (a *standIn) register(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// reported returns the names of the Secrets that the agent stores on the control plane, by the Cluster's field.
+func (a *standIn) reported() map[string]string {
+	names := map[string]string{}
+	kinds := cmp.Or(a.flags["report-secrets"], "KubeCredentials,KubeImpersonator")
+	if strings.Contains(kinds, "KubeCredentials") {
+		names["secretRef"] = a.name
+	}
+	if strings.Contains(kinds, "KubeImpersonator") {
+		names["impersonatorSecretRef"] = a.name + "-impersonator"
+	}
+	return names
 }
 
 // prepareMember makes the accounts with which the control plane would reach the member.
@@ -133,8 +146,9 @@ func (a *standIn) writeCluster(ctx context.Context) (*unstructured.Unstructured,
 	old := cluster.DeepCopy()
 	spec := cluster.Object["spec"].(object)
 	spec["syncMode"], spec["id"] = "Pull", a.id
-	spec["secretRef"] = object{"namespace": a.namespace, "name": a.name}
-	spec["impersonatorSecretRef"] = object{"namespace": a.namespace, "name": a.name + "-impersonator"}
+	for field, name := range a.reported() {
+		spec[field] = object{"namespace": a.namespace, "name": name}
+	}
 	for field, flag := range map[string]string{"apiEndpoint": "cluster-api-endpoint", "proxyURL": "proxy-server-address", "provider": "cluster-provider", "region": "cluster-region"} {
 		// The aggregated server drops an empty field, where a CRD stores it.
 		if have, _ := spec[field].(string); have != a.flags[flag] && (a.flags[flag] != "" || field == "apiEndpoint" || field == "proxyURL") {

@@ -81,29 +81,48 @@ func (a *standIn) execute(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var errs []error
 	for _, work := range list.Items {
 		manifests, _, _ := unstructured.NestedSlice(work.Object, "spec", "workload", "manifests")
-		preserve, _, _ := unstructured.NestedBool(work.Object, "spec", "preserveResourcesOnDeletion")
-		deleting := work.GetDeletionTimestamp() != nil
+		var err error
 		for _, manifest := range manifests {
-			obj := &unstructured.Unstructured{Object: manifest.(object)}
-			resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
-			client := a.workloads.Resource(resource).Namespace(obj.GetNamespace())
-			if !deleting {
-				_, err = client.Create(ctx, obj, metav1.CreateOptions{})
-			} else if !preserve {
-				err = client.Delete(ctx, obj.GetName(), metav1.DeleteOptions{})
-			}
-			if ignoreExists(err) != nil && !apierrors.IsNotFound(err) {
-				return err
-			}
+			err = errors.Join(err, a.sync(ctx, &work, &unstructured.Unstructured{Object: manifest.(object)}))
 		}
-		if deleting {
+		if err == nil && work.GetDeletionTimestamp() != nil {
 			work.SetFinalizers(nil)
-			if _, err := works.Update(ctx, &work, metav1.UpdateOptions{}); err != nil {
-				return err
-			}
+			_, err = works.Update(ctx, &work, metav1.UpdateOptions{})
 		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// sync does for one object what its Work asks. Like karmada-agent, it deletes only
+// what has Karmada's label, and never finishes preserving an object that lacks it.
+func (a *standIn) sync(ctx context.Context, work, obj *unstructured.Unstructured) error {
+	const managedLabel = "karmada.io/managed"
+	resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
+	client := a.workloads.Resource(resource).Namespace(obj.GetNamespace())
+	if work.GetDeletionTimestamp() == nil {
+		obj.SetLabels(map[string]string{managedLabel: "true"})
+		_, err := client.Create(ctx, obj, metav1.CreateOptions{})
+		return ignoreExists(err)
+	}
+	live, err := client.Get(ctx, obj.GetName(), metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	managed := err == nil && live.GetLabels()[managedLabel] == "true"
+	preserve, _, _ := unstructured.NestedBool(work.Object, "spec", "preserveResourcesOnDeletion")
+	switch {
+	case preserve && !managed:
+		return errors.New("the object to preserve is missing, or not Karmada's")
+	case preserve:
+		unstructured.RemoveNestedField(live.Object, "metadata", "labels", managedLabel)
+		_, err = client.Update(ctx, live, metav1.UpdateOptions{})
+		return err
+	case managed:
+		return client.Delete(ctx, obj.GetName(), metav1.DeleteOptions{})
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package testutil
 
 import (
 	"bytes"
-	"errors"
 	"os/exec"
 	"strings"
 	"testing"
@@ -57,21 +56,6 @@ func Kubeconfig(t testing.TB, config *rest.Config) []byte {
 func (cp *ControlPlane) Kubectl(t testing.TB, stdin string, args ...string) string {
 	t.Helper()
 	return Run(t, stdin, Binary(t, "kubectl"), append([]string{"--kubeconfig", cp.Kubeconfig, "--cache-dir", cp.path("kubectl")}, args...)...)
-}
-
-// AwaitConfinement waits between the two rendered stages of confined, as docs/security.md says to.
-func (cp *ControlPlane) AwaitConfinement(t testing.TB) {
-	t.Helper()
-	for _, policy := range []string{"confine", "guard"} {
-		Eventually(t, func() error {
-			out, _ := exec.CommandContext(t.Context(), Binary(t, "kubectl"), "--kubeconfig", cp.Kubeconfig, "--cache-dir", cp.path("kubectl"),
-				"create", "clusterrole", "karmada-bootstrap-"+policy+"-generator-probe", "--verb=get", "--resource=namespaces", "--dry-run=server").CombinedOutput()
-			if !bytes.Contains(out, []byte("in force")) {
-				return errors.New(string(out))
-			}
-			return nil
-		})
-	}
 }
 
 // Run runs a program that must succeed, and returns its standard output.

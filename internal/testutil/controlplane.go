@@ -64,7 +64,19 @@ func Start(t testing.TB, opts Options) *ControlPlane {
 	cp := &ControlPlane{opts: opts}
 	t.Cleanup(cp.Stop)
 	cp.start(t)
+	cp.reportDeath(t)
 	return cp
+}
+
+func (cp *ControlPlane) died() error { return cmp.Or(cp.etcd.died(), cp.apiServer.died()) }
+
+// reportDeath adds to a failed test why a server crashed. The test itself sees only "connection refused".
+func (cp *ControlPlane) reportDeath(t testing.TB) {
+	t.Cleanup(func() {
+		if err := cp.died(); err != nil && t.Failed() {
+			t.Log(err)
+		}
+	})
 }
 
 func (cp *ControlPlane) start(t testing.TB) {
@@ -130,7 +142,7 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 
 	var died error
 	err := eventually(func() error {
-		if died = cmp.Or(cp.etcd.died(), cp.apiServer.died()); died != nil {
+		if died = cp.died(); died != nil {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
@@ -142,6 +154,17 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 		return err
 	})
 	return cmp.Or(died, err)
+}
+
+// StartReplica runs a second kube-apiserver on the same etcd until the end of the test, and returns its URL.
+func (cp *ControlPlane) StartReplica(t testing.TB) string {
+	t.Helper()
+	replica := *cp
+	replica.Server = "https://" + FreeAddress(t)
+	replica.Client = Client(t, replica.As(t, "admin", "system:masters"))
+	t.Cleanup(func() { replica.apiServer.Stop() })
+	Check(t, replica.startAPIServer(t))
+	return replica.Server
 }
 
 // StopAPIServer kills kube-apiserver.

@@ -1,11 +1,13 @@
 package testutil
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"testing"
 )
@@ -75,10 +77,13 @@ func (p *Process) Log() string {
 	return string(out)
 }
 
+var crash = regexp.MustCompile(`(?m)^(fatal error|panic): (.*\n){1,60}`)
+
 func (p *Process) died() error {
 	select {
 	case <-p.exited:
-		return fmt.Errorf("%s exited:\n%s", p.cmd.Path, p.Output())
+		// The cause of a crash comes before the stacks of all goroutines.
+		return fmt.Errorf("%s ended with %s:\n%s", p.cmd.Path, p.cmd.ProcessState, cmp.Or(crash.FindString(p.Log()), p.Output()))
 	default:
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,7 +33,7 @@ func Main(m *testing.M) {
 func Shared(t testing.TB) *ControlPlane {
 	t.Helper()
 	Slow(t)
-	if shared == nil || shared.controllers == nil {
+	if shared == nil || shared.controllers == nil || shared.died() != nil {
 		if shared != nil {
 			shared.Stop()
 		}
@@ -40,6 +41,7 @@ func Shared(t testing.TB) *ControlPlane {
 		shared = &ControlPlane{opts: Options{Controllers: strings.TrimPrefix(OperatorControllers, "namespace,")}}
 		shared.start(t)
 	}
+	shared.reportDeath(t)
 	shared.Reset(t)
 	return shared
 }
@@ -64,7 +66,8 @@ func (cp *ControlPlane) each(t testing.TB, visit func(schema.GroupVersionResourc
 	t.Helper()
 	for _, resource := range resources {
 		list := Must(cp.Dynamic.Resource(resource).List(t.Context(), metav1.ListOptions{}))(t)
-		for i, obj := range list.Items {
+		// Karmada's roles go before ours. The aggregation controller would otherwise write to them, and so create them again.
+		for i, obj := range slices.Backward(list.Items) {
 			name := obj.GetName()
 			// Karmada's installers give their user roles the label of the built-in ones.
 			builtIn := obj.GetLabels()["kubernetes.io/bootstrapping"] != "" && !strings.HasPrefix(name, "karmada-") ||
@@ -81,7 +84,9 @@ func (cp *ControlPlane) each(t testing.TB, visit func(schema.GroupVersionResourc
 func (cp *ControlPlane) Reset(t testing.TB) {
 	t.Helper()
 	ctx := t.Context()
-	var policies []string
+	// A policy that a test has deleted itself may still be in force, too.
+	policies := []string{"karmada-bootstrap-confine-generator", "karmada-bootstrap-guard-generator", "karmada-bootstrap-restrict-agents"}
+	var aggregated []string
 	cp.each(t, func(resource schema.GroupVersionResource, obj *unstructured.Unstructured) {
 		client := cp.Dynamic.Resource(resource).Namespace(obj.GetNamespace())
 		if len(obj.GetFinalizers()) > 0 {
@@ -95,6 +100,10 @@ func (cp *ControlPlane) Reset(t testing.TB) {
 			cp.FinalizeNamespace(t, obj.GetName())
 		case "validatingadmissionpolicies":
 			policies = append(policies, obj.GetName())
+		case "clusterroles":
+			if obj.Object["aggregationRule"] != nil {
+				aggregated = append(aggregated, obj.GetName())
+			}
 		}
 	})
 	if !cp.opts.NotKarmada {
@@ -106,6 +115,10 @@ func (cp *ControlPlane) Reset(t testing.TB) {
 			_, err := cp.Client.RbacV1().ClusterRoles().Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			return err
 		})
+	}
+	// A write of the aggregation controller that was already on its way creates a role again.
+	for _, name := range aggregated {
+		_ = cp.Client.RbacV1().ClusterRoles().Delete(ctx, name, metav1.DeleteOptions{})
 	}
 }
 

@@ -22,8 +22,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* The pod of the Job or of the Deployment. It takes the root as .root, and its first arguments as .args. */}}
 {{- define "bootstrap.pod" -}}
 {{- $values := .root.Values }}
-{{- $isJob := eq ($values.mode | default "job") "job" }}
-{{- $isOperator := eq ($values.mode | default "job") "operator" }}
+{{- $isJob := eq $values.mode "job" }}
+{{- $isOperator := eq $values.mode "operator" }}
 {{- $args := .args }}
 {{- if and (not $isOperator) $values.kubeconfig.key }}
   {{- $args = append $args "--kubeconfig=/etc/karmada/kubeconfig" }}
@@ -36,6 +36,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 {{- with $values.generator }}
   {{- $args = append $args (printf "--generator=%s" .) }}
+{{- end }}
+{{- with $values.tokenApprover }}
+  {{- $args = append $args (printf "--token-approver=%s" .) }}
+{{- end }}
+{{- if has (toString $values.restrictAgents) (list "true" "false") }}
+  {{- $args = append $args (printf "--restrict-agents=%v" $values.restrictAgents) }}
 {{- end -}}
 metadata:
   labels: {{ merge (include "bootstrap.labels" .root | fromYaml) ($values.podLabels | default dict) | toJson }}

@@ -1,4 +1,4 @@
-{{- if ne (.Values.mode | default "job") "job" }}
+{{- if ne .Values.mode "job" }}
 {{- $host := .Values.controller.bindAddress }}
 {{- if contains ":" $host }}
   {{- $host = printf "[%s]" $host }}
@@ -7,7 +7,7 @@
 {{- with .Values.controller.metricsPort }}
   {{- $args = append $args (printf "--metrics-bind-address=%s:%v" $host .) }}
 {{- end }}
-{{- if eq (.Values.mode | default "job") "operator" }}
+{{- if eq .Values.mode "operator" }}
   {{- $args = concat $args (list "--operator" (printf "--leader-elect-namespace=%s" .Release.Namespace)) }}
   {{- range .Values.operator.namespaces }}
     {{- $args = append $args (printf "--watch-namespace=%s" .) }}

@@ -1,4 +1,4 @@
-{{- if eq (.Values.mode | default "job") "job" }}
+{{- if eq .Values.mode "job" }}
 {{- $name := printf "%s-init" (.Release.Name | trunc 58 | trimSuffix "-") }}
 {{- $pod := include "bootstrap.pod" (dict "root" . "args" (list "init" (printf "--wait=%v" .Values.wait))) }}
 apiVersion: batch/v1

@@ -36,7 +36,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
 
-{{- if eq (.Values.mode | default "job") "operator" }}
+{{- if eq .Values.mode "operator" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
