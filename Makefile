@@ -1,8 +1,8 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 
-# A control plane takes most of a core, so two packages run at a time.
-TEST_FLAGS ?= -race -p 2 -timeout 60m
+# Tests also wait for servers, so it takes three packages to keep two cores busy.
+TEST_FLAGS ?= -p 3 -timeout 60m
 # The longest package starts first, so that it does not end up running alone.
 PACKAGES ?= ./test ./...
 
@@ -24,10 +24,22 @@ ARCHES ?= amd64 arm64
 DIST ?= dist
 BENCH ?= .
 
-.PHONY: test test-newest lint bench dist image
+.PHONY: test test-race test-oldest test-newest lint bench dist image
 
 test:
 	@$(WITH_TOOLS) set -x; go test $(TEST_FLAGS) $(PACKAGES)
+
+# The unit tests, and on real servers the code that watches or makes requests in parallel.
+test-race:
+	@$(WITH_TOOLS) set -x; \
+	go test -race $(TEST_FLAGS) -short ./...; \
+	go test -race $(TEST_FLAGS) ./invite ./controller ./join ./workflow; \
+	go test -race $(TEST_FLAGS) ./test -run TestSixteenRunsAtOnce
+
+# What depends on the server's version: admission policies, defaulting, server-side apply,
+# the server's flags and the wording of its errors. Karmada 1.12 ships Kubernetes 1.31.
+test-oldest:
+	$(MAKE) test KUBERNETES=1.31.4 PACKAGES='./doctor ./rbac ./bootstrap ./member ./join ./workflow ./manifests ./bootstraptest'
 
 lint:
 	go build ./...
