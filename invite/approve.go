@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -44,6 +45,7 @@ type Approver struct {
 	// MaxValidity, if set, denies a CSR that asks for a longer life, or for none in
 	// particular. The token stays good. Renewals are Karmada's to approve, and are not capped.
 	MaxValidity time.Duration
+	Config      bootstrap.Config
 
 	// OnDecision, if set, is told of each CSR that this approver decides.
 	OnDecision func(Decision)

@@ -47,7 +47,8 @@ type Options struct {
 	// certificate. It needs an Image. Leave its ClusterName and ClusterNamespace empty.
 	Deploy *member.Options
 	// Labels go on every object that is created.
-	Labels map[string]string
+	Labels map[string]string // OLD
+	Config bootstrap.Config
 	// Wait, if set, is how long to wait for each thing that the command needs.
 	Wait time.Duration
 }
@@ -63,7 +64,7 @@ type Invitation struct {
 }
 
 // Validate returns every problem with o. The error matches workflow.ErrInvalid.
-func (o Options) Validate() error { return o.ValidateAll(nil) }
+func (o Options) Validate(clusters ...string) error { return o.ValidateAll(clusters) }
 
 // ValidateAll is Validate for the input of [CreateAll].
 func (o Options) ValidateAll(clusters []string) error {

@@ -17,7 +17,9 @@ import (
 
 // AutoApprove returns a task that, once run, has Karmada approve the agent CSRs of tokens in
 // [tokens.Group]. Where [None] or [ControllerApprover] is recorded, it keeps Karmada from doing so.
-func AutoApprove() workflow.Task { return GeneratorOptions{}.AutoApprove() }
+func AutoApprove(as ...GeneratorOptions) workflow.Task {
+	return append(as, GeneratorOptions{})[0].AutoApprove()
+}
 
 // AutoApprove is the function [AutoApprove], rendered as if o were recorded.
 func (o GeneratorOptions) AutoApprove() workflow.Task {

@@ -52,7 +52,9 @@ type Removed map[string][]string
 func RemovedIn(rules []rbacv1.PolicyRule) Removed {
 	removed := Removed{}
 	for _, rule := range rules {
-		removed.add(rule.ResourceNames)
+		if slices.Contains(rule.APIGroups, Mark.Group) {
+			removed.add(rule.ResourceNames)
+		}
 	}
 	return removed
 }
