@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/kubernetes"
@@ -17,7 +21,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -89,14 +95,14 @@ func (c Controller) SetupWithManager(mgr manager.Manager) error {
 	if c.Operator {
 		return setupOperator(mgr, c, server, events)
 	}
-	k, err := newKeeper(c, mgr.GetConfig(), reporter{event: events.about(clusterInfoReference)})
+	k, err := newKeeper(c, mgr.GetConfig(), reporter{events: events, about: clusterInfoReference})
 	if err != nil {
 		return err
 	}
 	return errors.Join(addReadiness(mgr, k.ready), mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		k.run(klog.NewContext(ctx, mgr.GetLogger().WithName(name)))
 		k.end()
-		events.stop()
+		events().Shutdown()
 		return nil
 	})))
 }
@@ -141,4 +147,51 @@ func addReadiness(mgr manager.Manager, ready func() error) error {
 			return nil
 		}
 	})
+}
+
+// Permissions returns the rights that the controller needs on its manager's
+// server; rbac.Grant turns them into RBAC. Under Operator that is the host
+// cluster, and each control plane is reached as its admin. opts.Config may be nil.
+func (c Controller) Permissions(opts RunOptions) ([]workflow.Permission, error) {
+	if err := c.validateWith(opts); err != nil {
+		return nil, err
+	}
+	var all []workflow.Permission
+	add := func(ref workflow.Ref, verbs string) {
+		for verb := range strings.FieldsSeq(verbs) {
+			all = append(all, workflow.Permission{Verb: verb, Group: ref.Group, Resource: ref.Resource, Namespace: ref.Namespace, Name: ref.Name})
+		}
+	}
+	if opts.LeaderElect {
+		leases := workflow.Ref{Group: coordinationv1.GroupName, Resource: "leases", Namespace: opts.leaseNamespace()}
+		add(leases, "create")
+		leases.Name = c.leaseName()
+		add(leases, "get update")
+		add(workflow.Ref{Resource: "events", Namespace: leases.Namespace}, "create patch")
+	}
+	if c.Operator {
+		namespaces := opts.Namespaces
+		if len(namespaces) == 0 {
+			namespaces = []string{metav1.NamespaceAll}
+		}
+		for _, namespace := range namespaces {
+			add(workflow.Ref{Group: karmada.OperatorGroup, Resource: "karmadas", Namespace: namespace}, "list watch")
+			add(workflow.Ref{Resource: "events", Namespace: namespace}, "create patch")
+			// The last three are for the register command alone.
+			add(workflow.Ref{Resource: "secrets", Namespace: namespace}, "get watch create update delete")
+		}
+		return all, nil
+	}
+
+	recipe, recipeErr := bootstrap.Permissions(c.Recipe)
+	others, othersErr := workflow.Permissions([]workflow.Task{tokens.Prune()})
+	for ref := range c.watched() {
+		add(ref, "list watch")
+	}
+	add(workflow.Ref{Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: clusterInfoReference.Name}, "watch")
+	add(tokenSecrets, "list watch")
+	add(workflow.Ref{Resource: "events", Namespace: clusterInfoReference.Namespace}, "create patch")
+	all = slices.Concat(all, recipe, others, invite.ApproverPermissions(c.Recipe.ClusterNamespace))
+	slices.SortFunc(all, func(a, b workflow.Permission) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(all), errors.Join(recipeErr, othersErr)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
@@ -60,15 +61,6 @@ func (k *keeper) offerChoices(ctx context.Context, step *workflow.Step) error {
 	return choices.Offer(ctx, step, choices.Generator, offered)
 }
 
-func (k *keeper) isChecked() bool {
-	select {
-	case <-k.checked:
-		return true
-	default:
-		return false
-	}
-}
-
 // prune deletes the expired tokens, and comes back when the next one expires.
 func (k *keeper) prune(ctx context.Context) error {
 	stored, err := tokens.List(ctx, k.Interface)
@@ -99,28 +91,24 @@ func (k *keeper) pruneAtExpiry(token tokens.Stored) {
 }
 
 func (k *keeper) measureExpiry(ctx context.Context) error {
-	var agent, ca time.Time
 	records, err := invite.Certificates(ctx, k.Interface)
-	for _, record := range records {
-		if agent.IsZero() || record.NotAfter.Before(agent) {
-			agent = record.NotAfter
-		}
-	}
 	if err != nil {
 		return err
 	}
-	k.expires("agent", agent)
+	var agents, cas []int64
+	for _, record := range records {
+		agents = append(agents, record.NotAfter.Unix())
+	}
+	k.expires("agent", agents)
 
 	// A cluster-info that is missing or damaged is for the recipe to report, and its repair brings us back.
 	info, _ := clusterinfo.Read(ctx, k.Interface)
 	certs, _ := certutil.ParseCertsPEM(info.CA)
 	for _, cert := range certs {
-		if ca.IsZero() || cert.NotAfter.Before(ca) {
-			ca = cert.NotAfter
-		}
+		cas = append(cas, cert.NotAfter.Unix())
 	}
 	if len(certs) > 0 {
-		k.expires("ca", ca)
+		k.expires("ca", cas)
 	}
 	return nil
 }
@@ -144,24 +132,10 @@ func (k *keeper) approve(ctx context.Context) {
 		}
 	}
 	// The approver gives up if it is refused from the start, and an admin may yet mend that.
-	for {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		err := approver.Run(ctx, k.Interface)
-		if ctx.Err() != nil {
-			return
+		if ctx.Err() == nil {
+			k.failed(ctx, "approver", err)
 		}
-		k.failed(ctx, "approver", err)
-		if !sleep(ctx, lastRetry) {
-			return
-		}
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	}, lastRetry)
 }

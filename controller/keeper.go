@@ -121,14 +121,16 @@ func (k *keeper) pass(ctx context.Context, j job, fn func(context.Context) error
 	if ctx.Err() != nil {
 		return
 	}
-	var recovered bool
+	k.passed(ctx, j, err)
 	if j == recipeJob {
-		recovered = *k.outcome.Swap(&err) != nil && err == nil
-	}
-	k.passed(ctx, j, err, recovered)
-	if j == recipeJob && k.isChecked() {
-		// The command holds the endpoint and the pins, and depends on the mode.
-		k.queue.Add(commandJob)
+		previous := *k.outcome.Swap(&err)
+		if previous != nil && err == nil {
+			k.inform(ctx, reasonReady, "the control plane is ready for members")
+		}
+		if k.isChecked() {
+			// The command holds the endpoint and the pins, and depends on the mode.
+			k.queue.Add(commandJob)
+		}
 	}
 	if err != nil {
 		k.queue.AddRateLimited(j)
@@ -146,4 +148,13 @@ func contained(ctx context.Context, fn func(context.Context) error) (err error) 
 		}
 	}()
 	return fn(ctx)
+}
+
+func (k *keeper) isChecked() bool {
+	select {
+	case <-k.checked:
+		return true
+	default:
+		return false
+	}
 }

@@ -1,8 +1,8 @@
 package controller
 
 import (
+	"slices"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -51,22 +51,11 @@ func (r reporter) end() {
 	}
 }
 
-func (r reporter) countPass(j job, succeeded bool) {
-	result, value := "failure", 0.0
-	if succeeded {
-		result, value = "success", 1
-	}
-	passCount.WithLabelValues(r.id, string(j), result).Inc()
-	if j == recipeJob {
-		readiness.WithLabelValues(r.id).Set(value)
-	}
-}
-
-// expires takes the zero time to mean that there is no such certificate.
-func (r reporter) expires(certificate string, at time.Time) {
-	if at.IsZero() {
+// expires publishes the first of the expiries, which are Unix times.
+func (r reporter) expires(certificate string, expiries []int64) {
+	if len(expiries) == 0 {
 		nearestExpiry.DeleteLabelValues(r.id, certificate)
 		return
 	}
-	nearestExpiry.WithLabelValues(r.id, certificate).Set(float64(at.Unix()))
+	nearestExpiry.WithLabelValues(r.id, certificate).Set(float64(slices.Min(expiries)))
 }

@@ -1,18 +1,25 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	ctrlcontroller "sigs.k8s.io/controller-runtime/pkg/controller"
@@ -49,14 +56,13 @@ func newKarmada() *unstructured.Unstructured {
 func setupOperator(mgr manager.Manager, c Controller, host clients, events recorder) error {
 	o := &operator{Controller: c, host: host, karmadas: mgr.GetCache(), events: events, log: mgr.GetLogger().WithName(name), planes: map[types.NamespacedName]*plane{}}
 	// A process may make a second manager after its first has ended, with the same name.
-	mayRepeat := true
 	err := builder.ControllerManagedBy(mgr).Named(name).For(newKarmada()).
 		WatchesRawSource(ctrlsource.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 			o.queue = queue
 			return nil
 		})).
 		WithOptions(ctrlcontroller.Options{
-			SkipNameValidation: &mayRepeat, RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, lastRetry),
+			SkipNameValidation: ptr.To(true), RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, lastRetry),
 		}).Complete(o)
 	return errors.Join(err, mgr.Add(o), addReadiness(mgr, func() error {
 		if !o.synced.Load() {
@@ -68,15 +74,12 @@ func setupOperator(mgr manager.Manager, c Controller, host clients, events recor
 
 // Start lets the manager wait for every keeper to stop.
 func (o *operator) Start(ctx context.Context) error {
-	for ctx.Err() == nil && !o.synced.Load() {
+	// This lasts until ctx ends. Once the informer exists, asking for it makes no request.
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// The manager logs why this fails, as it does while the CRD is missing.
-		if _, err := o.karmadas.GetInformer(ctx, newKarmada()); err == nil {
-			o.synced.Store(true)
-		} else {
-			sleep(ctx, maxRewatch)
-		}
-	}
-	<-ctx.Done()
+		_, err := o.karmadas.GetInformer(ctx, newKarmada())
+		o.synced.Store(err == nil)
+	}, maxRewatch)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.stopped = true
@@ -85,7 +88,7 @@ func (o *operator) Start(ctx context.Context) error {
 		stopping.Go(p.stop)
 	}
 	stopping.Wait()
-	o.events.stop()
+	o.events().Shutdown()
 	return nil
 }
 
@@ -111,7 +114,7 @@ func (o *operator) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if gone || o.planes[request.NamespacedName] == nil && !meta.IsStatusConditionTrue(k.Status.Conditions, "Ready") {
 		return reconcile.Result{}, nil
 	}
-	r := reporter{request.String(), o.events.about(k.reference())}
+	r := reporter{request.String(), o.events, k.reference()}
 	if err := o.serve(ctx, request, k, r); err != nil {
 		r.warn(ctx, reasonMisconfigured, err.Error())
 		// A watch brings the cure for anything but a failed request.
@@ -120,4 +123,97 @@ func (o *operator) Reconcile(ctx context.Context, request reconcile.Request) (re
 		}
 	}
 	return reconcile.Result{}, nil
+}
+
+// plane is what runs for one Karmada resource.
+type plane struct {
+	reporter
+	uid                     types.UID
+	secretName              string
+	inputs                  inputs
+	stopWatcher, stopKeeper func()
+}
+
+// inputs are all that a keeper is made from. When they change, another takes its place.
+type inputs struct {
+	settings
+	kubeconfig [sha256.Size]byte
+}
+
+// serve leaves a running keeper as it is if it returns an error.
+func (o *operator) serve(ctx context.Context, request reconcile.Request, k *karmadaResource, r reporter) error {
+	// Whoever can write a status must not reach another namespace's control plane through us.
+	ref := k.Status.SecretRef
+	if ref.Name == "" || cmp.Or(ref.Namespace, k.Namespace) != k.Namespace {
+		return errors.New("status.secretRef does not name a Secret in this resource's namespace")
+	}
+	p := o.planes[request.NamespacedName]
+	if p == nil {
+		p = &plane{reporter: r, uid: k.UID, stopWatcher: func() {}, stopKeeper: func() {}}
+		o.planes[request.NamespacedName] = p
+		r.begin()
+	}
+	log, source := o.log.WithValues("karmada", klog.KObj(k)), o.host.secretSource(k.Namespace, ref.Name, func() { o.queue.Add(request) })
+	if p.secretName != ref.Name {
+		p.stopWatcher()
+		p.secretName, p.stopWatcher = ref.Name, background(log, func(ctx context.Context) { source.follow(ctx, r.watchFailed) })
+	}
+
+	chosen, err := k.settings()
+	if err != nil {
+		return err
+	}
+	var secret *corev1.Secret
+	if err := workflow.Do(workflow.WithRetryFor(ctx, 0), "get", source.ref, func() (err error) {
+		secret, err = o.host.CoreV1().Secrets(k.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		return err
+	}); err != nil {
+		return err
+	}
+	data, err := adminKubeconfig(secret)
+	if err == nil && p.inputs == (inputs{chosen, sha256.Sum256(data)}) {
+		return nil
+	}
+	var next *keeper
+	if err == nil {
+		next, err = o.newKeeper(k, chosen, data, r)
+	}
+	if err != nil {
+		return fmt.Errorf("the Secret %s: %w", ref.Name, err)
+	}
+	p.stopKeeper()
+	p.inputs, p.stopKeeper = inputs{chosen, sha256.Sum256(data)}, background(log, next.run)
+	return nil
+}
+
+func (o *operator) newKeeper(k *karmadaResource, chosen settings, kubeconfig []byte, r reporter) (*keeper, error) {
+	config, err := restConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	c := o.Controller
+	c.Recipe = c.ownRecipe()
+	c.Recipe.Generator, c.Recipe.ClusterInfo.Chosen.Server = cmp.Or(chosen.generator, c.Recipe.Generator), chosen.endpoint
+	next, err := newKeeper(c, config, r)
+	if err == nil {
+		next.command = newCommandSecret(o.host, k, chosen.registerCommand)
+	}
+	return next, err
+}
+
+func (p *plane) stop() {
+	p.stopWatcher()
+	p.stopKeeper()
+	p.end()
+}
+
+// background runs fn until stop is called, which waits for it.
+func background(log klog.Logger, fn func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), log))
+	var running sync.WaitGroup
+	running.Go(func() { fn(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }

@@ -41,16 +41,12 @@ const maxMessage = 1024
 // clusterInfoReference is what Events are about where there is no Karmada resource.
 var clusterInfoReference = &corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
 
-type eventFunc func(kind, reason, message string)
-
-// recorder takes the place of the manager's, which takes Events that differ only in their message for one.
-// It starts with its first Event, since a replica that never leads is never told to stop it.
-type recorder struct {
-	broadcaster func() record.EventBroadcaster
-}
+// recorder returns the broadcaster that takes the place of the manager's, which merges Events that differ only in their message.
+// The first call starts it, since a replica that never leads is never told to stop it.
+type recorder func() record.EventBroadcaster
 
 func newRecorder(server clients) recorder {
-	return recorder{sync.OnceValue(func() record.EventBroadcaster {
+	return sync.OnceValue(func() record.EventBroadcaster {
 		broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{
 			// Each reason has its own budget, so that a wave of joins hides no repair.
 			SpamKeyFunc: func(e *corev1.Event) string {
@@ -59,22 +55,19 @@ func newRecorder(server clients) recorder {
 		}))
 		broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: server.CoreV1().Events("")})
 		return broadcaster
-	})}
+	})
 }
-
-func (r recorder) about(obj *corev1.ObjectReference) eventFunc {
-	return func(kind, reason, message string) {
-		r.broadcaster().NewRecorder(scheme.Scheme, corev1.EventSource{Component: name}).Event(obj, kind, reason, message)
-	}
-}
-
-func (r recorder) stop() { r.broadcaster().Shutdown() }
 
 // reporter tells of one control plane in the log, in Events and in metrics.
 type reporter struct {
 	// id is the Karmada resource's namespace and name, or empty.
-	id    string
-	event eventFunc
+	id     string
+	events recorder
+	about  *corev1.ObjectReference
+}
+
+func (r reporter) event(kind, reason, message string) {
+	r.events().NewRecorder(scheme.Scheme, corev1.EventSource{Component: name}).Event(r.about, kind, reason, printable(message))
 }
 
 // printable makes text that a server or a CSR's sender chose safe to show.
@@ -86,14 +79,18 @@ func printable(text string) string {
 	return text
 }
 
+func logError(ctx context.Context, problem, message string) {
+	klog.FromContext(ctx).Error(errors.New(printable(problem)), message)
+}
+
 func (r reporter) inform(ctx context.Context, reason, message string) {
 	klog.FromContext(ctx).Info(reason, "message", printable(message))
-	r.event(corev1.EventTypeNormal, reason, printable(message))
+	r.event(corev1.EventTypeNormal, reason, message)
 }
 
 func (r reporter) warn(ctx context.Context, reason, message string) {
-	klog.FromContext(ctx).Error(errors.New(printable(message)), reason)
-	r.event(corev1.EventTypeWarning, reason, printable(message))
+	logError(ctx, message, reason)
+	r.event(corev1.EventTypeWarning, reason, message)
 }
 
 func (r reporter) failed(ctx context.Context, what job, err error) {
@@ -102,12 +99,15 @@ func (r reporter) failed(ctx context.Context, what job, err error) {
 
 func (r reporter) watchFailed(ctx context.Context, err error) { r.failed(ctx, "watch", err) }
 
-func (r reporter) passed(ctx context.Context, j job, err error, recovered bool) {
-	r.countPass(j, err == nil)
+func (r reporter) passed(ctx context.Context, j job, err error) {
+	result, ready := "success", 1.0
 	if err != nil {
+		result, ready = "failure", 0
 		r.failed(ctx, j, err)
-	} else if recovered {
-		r.inform(ctx, reasonReady, "the control plane is ready for members")
+	}
+	passCount.WithLabelValues(r.id, string(j), result).Inc()
+	if j == recipeJob {
+		readiness.WithLabelValues(r.id).Set(ready)
 	}
 }
 
@@ -132,7 +132,7 @@ func (r reporter) warned(ctx context.Context, report workflow.Report) {
 func (r reporter) repaired(ctx context.Context, report workflow.Report) {
 	if writes := r.logged(ctx, report); len(writes) > 0 {
 		repairs.WithLabelValues(r.id).Add(float64(len(writes)))
-		r.event(corev1.EventTypeNormal, reasonRepaired, printable(strings.Join(writes, ", ")))
+		r.event(corev1.EventTypeNormal, reasonRepaired, strings.Join(writes, ", "))
 	}
 }
 

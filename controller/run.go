@@ -6,12 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -105,7 +116,7 @@ func (c Controller) Run(ctx context.Context, opts RunOptions) error {
 		case first && (!started || isListenError(err)):
 			return err
 		case err != nil:
-			klog.FromContext(ctx).Error(errors.New(printable(err.Error())), "Starting over")
+			logError(ctx, err.Error(), "Starting over")
 		default:
 			klog.FromContext(ctx).Info("Starting over with a new kubeconfig")
 		}
@@ -136,9 +147,78 @@ func awaitChange(ctx context.Context, current *rest.Config, load func() (*rest.C
 			return next
 		}
 		if err != nil && !failing {
-			klog.FromContext(ctx).Error(errors.New(printable(err.Error())), "Keeping the last kubeconfig that could be read")
+			logError(ctx, err.Error(), "Keeping the last kubeconfig that could be read")
 		}
 		failing = err != nil
 	}
 	return current
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (c Controller) newManager(ctx context.Context, config *rest.Config, opts RunOptions) (manager.Manager, error) {
+	config = rest.CopyConfig(config)
+	// The manager's clients pick the encoding for each kind, and a timeout would end their watches.
+	config.Timeout, config.ContentConfig = 0, rest.ContentConfig{}
+	lease := &leaseHealth{}
+	leaseConfig := rest.CopyConfig(config)
+	leaseConfig.Wrap(lease.wrap)
+	// The manager adds to its scheme, and client-go's own is being read by every other client.
+	scheme := runtime.NewScheme()
+	if err := clientgoscheme.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	options := manager.Options{
+		Scheme: scheme,
+		Logger: klog.FromContext(ctx), GracefulShutdownTimeout: ptr.To(stopTimeout), Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Metrics: metricsserver.Options{BindAddress: cmp.Or(opts.MetricsAddress, "0")}, HealthProbeBindAddress: opts.ProbeAddress,
+		LeaderElection: opts.LeaderElect, LeaderElectionID: c.leaseName(), LeaderElectionNamespace: opts.leaseNamespace(),
+		LeaderElectionConfig: leaseConfig, LeaderElectionReleaseOnCancel: true,
+	}
+	if len(opts.Namespaces) > 0 {
+		options.Cache.DefaultNamespaces = map[string]cache.Config{}
+	}
+	for _, namespace := range opts.Namespaces {
+		options.Cache.DefaultNamespaces[namespace] = cache.Config{}
+	}
+	// The manager listens as soon as it is made, and only a started one ever closes its port.
+	if _, err := connect(config); err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(config, options)
+	if err != nil {
+		return nil, err
+	}
+	if opts.LeaderElect {
+		err = mgr.AddReadyzCheck("lease", lease.check)
+	}
+	return mgr, errors.Join(err, mgr.AddHealthzCheck("ping", healthz.Ping), c.SetupWithManager(mgr))
+}
+
+// leaseHealth tells a replica that waits its turn from one that could never lead, at the cost of no request.
+type leaseHealth struct{ answered atomic.Bool }
+
+func (l *leaseHealth) wrap(next http.RoundTripper) http.RoundTripper {
+	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if strings.Contains(request.URL.Path, "/leases") {
+			l.answered.Store(err == nil && (response.StatusCode < http.StatusBadRequest || response.StatusCode == http.StatusConflict))
+		}
+		return response, err
+	})
+}
+
+func (l *leaseHealth) check(*http.Request) error {
+	if !l.answered.Load() {
+		return errors.New("the last request for the Lease failed")
+	}
+	return nil
 }

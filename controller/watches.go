@@ -9,9 +9,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
@@ -30,6 +33,7 @@ var (
 
 // watched returns the names of the recipe's objects in every mode, by resource and
 // namespace. They come from the rights that it needs, so there is no second list.
+// cluster-info is left out, since it has a watch of its own.
 func (c Controller) watched() map[workflow.Ref]sets.Set[string] {
 	// Agents would take a watch for each of their namespaces, and are left to the resync.
 	c.Recipe.Agents = nil
@@ -37,7 +41,8 @@ func (c Controller) watched() map[workflow.Ref]sets.Set[string] {
 	permissions, _ := bootstrap.Permissions(c.Recipe)
 	names := map[workflow.Ref]sets.Set[string]{}
 	for _, p := range permissions {
-		if ref := (workflow.Ref{Group: p.Group, Resource: p.Resource, Namespace: p.Namespace}); p.Verb == "get" && p.Name != "" {
+		ref := workflow.Ref{Group: p.Group, Resource: p.Resource, Namespace: p.Namespace}
+		if p.Verb == "get" && p.Name != "" && ref != publicConfigMaps {
 			names[ref] = sets.New(p.Name).Union(names[ref])
 		}
 	}
@@ -47,9 +52,6 @@ func (c Controller) watched() map[workflow.Ref]sets.Set[string] {
 func (k *keeper) sources() []source {
 	sources := []source{k.clusterInfoSource(), k.tokenSource()}
 	for ref, names := range k.watched() {
-		if ref == publicConfigMaps {
-			continue
-		}
 		sources = append(sources, k.metadataSource(ref, func(_ watch.EventType, obj metav1.Object) {
 			if obj == nil || names.Has(obj.GetName()) {
 				k.queue.AddAfter(recipeJob, settle)
@@ -66,13 +68,14 @@ func (k *keeper) sources() []source {
 func (k *keeper) clusterInfoSource() source {
 	var last [sha256.Size]byte
 	return source{
-		ref: publicConfigMaps, selector: fields.OneTermEqualSelector(metav1.ObjectNameField, bootstrapapi.ConfigMapClusterInfo).String(),
+		ref: publicConfigMaps, selector: "metadata.name=" + bootstrapapi.ConfigMapClusterInfo,
 		watch: k.CoreV1().ConfigMaps(metav1.NamespacePublic).Watch,
 		changed: func(kind watch.EventType, obj metav1.Object) {
 			var sum [sha256.Size]byte
 			if c, ok := obj.(*corev1.ConfigMap); ok && kind != watch.Deleted {
 				maps.DeleteFunc(c.Data, func(key, _ string) bool { return strings.HasPrefix(key, bootstrapapi.JWSSignatureKeyPrefix) })
-				if sum = sha256.Sum256(fmt.Appendf(nil, "%q", []map[string]string{c.Labels, c.Annotations, c.Data})); sum == last {
+				sum = sha256.Sum256(fmt.Appendf(nil, "%q", []map[string]string{c.Labels, c.Annotations, c.Data}))
+				if sum == last {
 					return
 				}
 			}
@@ -83,25 +86,111 @@ func (k *keeper) clusterInfoSource() source {
 	}
 }
 
-// tokenSource sees no other Secret.
+// tokenSource watches whole Secrets, for their expiry, and sees none but tokens.
 func (k *keeper) tokenSource() source {
-	secrets := k.CoreV1().Secrets(metav1.NamespaceSystem)
-	return source{
-		ref: tokenSecrets, selector: fields.OneTermEqualSelector("type", string(corev1.SecretTypeBootstrapToken)).String(),
-		list: func(ctx context.Context, opts metav1.ListOptions) (metav1.ListInterface, error) {
-			return secrets.List(ctx, opts)
-		},
-		watch: secrets.Watch,
-		changed: func(kind watch.EventType, obj metav1.Object) {
-			secret, ok := obj.(*corev1.Secret)
-			if !ok {
-				k.queue.Add(pruneJob)
-			} else if kind != watch.Deleted {
-				k.pruneAtExpiry(tokens.FromSecret(secret))
+	s := k.metadataSource(tokenSecrets, func(kind watch.EventType, obj metav1.Object) {
+		secret, ok := obj.(*corev1.Secret)
+		if !ok {
+			k.queue.Add(pruneJob)
+		} else if kind != watch.Deleted {
+			k.pruneAtExpiry(tokens.FromSecret(secret))
+		}
+		if k.command != nil && (!ok || secret.Labels[tokens.StandingLabel] == k.command.standing.Name) {
+			k.queue.AddAfter(commandJob, settle)
+		}
+	})
+	s.selector, s.watch = "type="+string(corev1.SecretTypeBootstrapToken), k.CoreV1().Secrets(tokenSecrets.Namespace).Watch
+	return s
+}
+
+// maxRewatch is short, since a change that is made while no watch is open waits for the next.
+const maxRewatch = 5 * time.Second
+
+// source is a watch with no cache. An informer would list and keep every object
+// of its kind, and a fleet has six RBAC objects for each member.
+type source struct {
+	ref      workflow.Ref
+	selector string
+	// list gives the version to watch from. If it is nil, the watch begins with what exists.
+	list  func(context.Context, metav1.ListOptions) (*metav1.PartialObjectMetadataList, error)
+	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	// changed gets a nil object when any may have changed unseen.
+	changed func(kind watch.EventType, obj metav1.Object)
+}
+
+// metadataSource watches a resource, in ref's namespace if it has one, and decodes only metadata.
+func (c clients) metadataSource(ref workflow.Ref, changed func(watch.EventType, metav1.Object)) source {
+	// The recipe has only generally available kinds.
+	client := c.metadata.Resource(schema.GroupVersionResource{Group: ref.Group, Version: "v1", Resource: ref.Resource}).Namespace(ref.Namespace)
+	return source{ref: ref, list: client.List, watch: client.Watch, changed: changed}
+}
+
+// secretSource watches one Secret, and so needs no right to list them.
+func (c clients) secretSource(namespace, name string, changed func()) source {
+	s := c.metadataSource(workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: namespace, Name: name}, func(watch.EventType, metav1.Object) { changed() })
+	s.list, s.selector = nil, fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+	return s
+}
+
+// follow watches until ctx ends, and reports only the first of a run of failures.
+func (s source) follow(ctx context.Context, failed func(context.Context, error)) {
+	version, pause, failing := "", firstRetry, false
+	for {
+		started := time.Now()
+		err := s.watchFrom(ctx, &version)
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(started) > maxRewatch {
+			pause, failing = firstRetry, false
+		}
+		if err != nil {
+			// Starting anew also covers a server that was restored to an earlier version.
+			version = ""
+			if !failing && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+				failing = true
+				failed(ctx, err)
 			}
-			if k.command != nil && (!ok || secret.Labels[tokens.StandingLabel] == k.command.standing.Name) {
-				k.queue.AddAfter(commandJob, settle)
-			}
-		},
+		}
+		if !sleep(ctx, wait.Jitter(pause, 0.2)) {
+			return
+		}
+		pause = min(2*pause, maxRewatch)
 	}
+}
+
+// watchFrom moves version on with each event, and returns when the watch ends.
+func (s source) watchFrom(ctx context.Context, version *string) error {
+	anew, opts := *version == "", metav1.ListOptions{FieldSelector: s.selector}
+	if anew {
+		*version = "0"
+	}
+	if anew && s.list != nil {
+		page, err := s.list(ctx, metav1.ListOptions{FieldSelector: s.selector, Limit: 1})
+		if err != nil {
+			return &workflow.Error{Verb: "list", Ref: s.ref, Err: err}
+		}
+		*version = page.GetResourceVersion()
+	}
+	// From "0" with bookmarks the server would stream a list, which it refuses on an older etcd.
+	opts.ResourceVersion, opts.AllowWatchBookmarks = *version, *version != "0"
+	w, err := s.watch(ctx, opts)
+	if err != nil {
+		return &workflow.Error{Verb: "watch", Ref: s.ref, Err: err}
+	}
+	defer w.Stop()
+	if anew {
+		s.changed("", nil)
+	}
+	for event := range w.ResultChan() {
+		obj, ok := event.Object.(metav1.Object)
+		if !ok {
+			return &workflow.Error{Verb: "watch", Ref: s.ref, Err: apierrors.FromObject(event.Object)}
+		}
+		*version = obj.GetResourceVersion()
+		if event.Type != watch.Bookmark {
+			s.changed(event.Type, obj)
+		}
+	}
+	return nil
 }

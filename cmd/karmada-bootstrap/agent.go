@@ -2,9 +2,13 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
@@ -13,7 +17,8 @@ import (
 )
 
 func agentCommand() *cobra.Command {
-	return group("agent", "Manage each cluster's agent on the control plane", agentAdd(), agentRemove(), agentPrune(), agentList())
+	return group("agent", "Manage each cluster's agent on the control plane", agentAdd(), agentRemove(), agentPrune(),
+		lister(&cobra.Command{Use: "list", Short: "Show each agent's rights, health, invitation and certificate"}, listAgents))
 }
 
 func agentAdd() *cobra.Command {
@@ -62,7 +67,7 @@ A member that still runs leaves by itself, with "member leave".`,
 	})
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if !opts.DeleteCluster && (opts.DeleteWorkloads || cmd.Flags().Changed("wait")) {
-			return usage(errors.New("--delete-workloads and --wait need --delete-cluster"))
+			return usagef("--delete-workloads and --wait need --delete-cluster")
 		}
 		return withHints(run(args, func(names ...string) workflow.Task { return invite.Remove(opts, names...) }),
 			hint{invite.ErrUnknown, "nothing was changed; `karmada-bootstrap agent list` has the names. To shut out the certificate of a member that has left no trace, give its user name, system:karmada:agent:NAME"},
@@ -97,7 +102,114 @@ func agentFlags(cmd *cobra.Command, check func(string) error) func(args []string
 		if err != nil {
 			return err
 		}
-		r.more = append(r.more, workflow.Concurrency(*concurrency))
-		return r.runOn(conn, task(names...))
+		return r.runOn(conn, task(names...), workflow.Concurrency(*concurrency))
 	}
+}
+
+// agentRow is one item of agent list.
+type agentRow struct {
+	rbac.AgentStatus
+	Ready       metav1.ConditionStatus `json:"ready,omitempty"`
+	Heartbeat   *time.Time             `json:"heartbeat,omitempty"`
+	Invitation  *invite.Status         `json:"invitation,omitempty"`
+	Certificate *invite.Certificate    `json:"certificate,omitempty"`
+}
+
+func listAgents(cmd *cobra.Command, client kubernetes.Interface, f format) error {
+	agents, err := rbac.ListAgents(cmd.Context(), client)
+	if err != nil {
+		return err
+	}
+	members, err := invite.Fleet(cmd.Context(), client)
+	if cmd.Context().Err() != nil {
+		return cmd.Context().Err()
+	}
+	// The rights are worth showing to a caller who may read nothing else.
+	unread := map[string]bool{}
+	if failures, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, failure := range failures.Unwrap() {
+			cmd.PrintErrln("warning: some columns are unknown:", printable(failure.Error()))
+			if request := (*workflow.Error)(nil); errors.As(failure, &request) {
+				unread[request.Ref.Resource] = true
+			}
+		}
+	}
+	header := []string{"NAME", "CLUSTER", "RIGHTS", "READY", "HEARTBEAT", "INVITATION", "CERT-EXPIRES", "CERT-ISSUER"}
+	return printList(cmd.OutOrStdout(), f, agentRows(agents, members), header, func(row agentRow) []string { return row.cells(unread) })
+}
+
+func agentRows(agents []rbac.AgentStatus, members []invite.Member) []agentRow {
+	byName := make(map[string]invite.Member, len(members))
+	for _, m := range members {
+		byName[m.Name] = m
+	}
+	rows := make([]agentRow, len(agents))
+	for i, agent := range agents {
+		m := byName[agent.Name]
+		rows[i] = agentRow{AgentStatus: agent, Heartbeat: m.Heartbeat, Invitation: m.Invitation, Certificate: m.Certificate}
+		if m.Cluster != nil {
+			rows[i].Ready = m.Cluster.Ready.Status
+		}
+	}
+	return rows
+}
+
+// cells tells "none" from "unknown" by the resources that could not be listed.
+func (r agentRow) cells(unread map[string]bool) []string {
+	const unknown = "unknown"
+	missing := func(resource string) string {
+		if unread[resource] {
+			return unknown
+		}
+		return "none"
+	}
+	ready, heartbeat, invitation, expires, issuer := missing("clusters"), missing("leases"), missing("secrets"), unknown, unknown
+	if r.Ready != "" {
+		ready = string(r.Ready)
+	}
+	if r.Heartbeat != nil {
+		heartbeat = humanDuration(time.Since(*r.Heartbeat)) + " ago"
+	}
+	if status := r.Invitation; status != nil {
+		invitation = string(status.State)
+		if status.State == invite.Open && !status.Expires.IsZero() {
+			invitation += " for " + humanDuration(time.Until(status.Expires))
+		}
+		if status.Rejoin {
+			invitation += " (rejoin)"
+		}
+	}
+	if c := r.Certificate; c != nil {
+		expires, issuer = c.NotAfter.UTC().Format(time.DateOnly), c.Issuer
+		if c.NotAfter.Before(time.Now()) {
+			expires += " (expired)"
+		}
+		if c.IssuerKeyID != "" {
+			issuer += fmt.Sprintf(" (key %.8s)", c.IssuerKeyID)
+		}
+	}
+	return []string{r.Name, string(r.Cluster), rights(r.AgentStatus), ready, heartbeat, invitation, expires, issuer}
+}
+
+func rights(a rbac.AgentStatus) string {
+	var parts []string
+	add := func(label string, lines []string) {
+		if len(lines) > 1 {
+			parts = append(parts, fmt.Sprintf("%s: %s, and %d more", label, lines[0], len(lines)-1))
+		} else if len(lines) == 1 {
+			parts = append(parts, label+": "+lines[0])
+		}
+	}
+	if a.Removed {
+		parts = append(parts, "removed")
+	}
+	add("lacking", a.Lacks)
+	add("too wide", a.Excess)
+	switch {
+	case len(parts) > 0:
+		return strings.Join(parts, "; ")
+	case a.User == "":
+		return "unbound"
+	}
+	return "complete"
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
-	_ "k8s.io/client-go/plugin/pkg/client/auth" // For auth-provider: oidc.
+	_ "k8s.io/client-go/plugin/pkg/client/auth"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/ptr"
@@ -51,7 +51,8 @@ func connectionFlags(cmd *cobra.Command) *connection {
 	cmd.Flags().StringVar(&c.as.UID, "as-uid", "", "`UID` to impersonate")
 	cmd.Flags().Func("request-timeout", "`time` to wait for the reply to one request; 0 for no limit (default 1m)", func(value string) error {
 		timeout, err := clientcmd.ParseTimeout(value)
-		if c.timeout = &timeout; timeout < 0 {
+		c.timeout = &timeout
+		if timeout < 0 {
 			return errors.New("it is negative")
 		}
 		return err
@@ -87,17 +88,14 @@ func (c *connection) guarded(tasks ...workflow.Task) []workflow.Task {
 }
 
 func (c *connection) config() (*rest.Config, error) {
-	ctx := context.Background()
-	if c.cmd != nil && c.cmd.Context() != nil {
-		ctx = c.cmd.Context()
-	}
+	ctx := c.cmd.Context()
 	// A kubeconfig, or a file that it names, may be a pipe that nobody writes to.
 	config, err := textfile.Await(ctx, c.load)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	if err != nil {
-		return nil, usage(fmt.Errorf("kubeconfig: %w", err))
+		return nil, usagef("kubeconfig: %w", err)
 	}
 	// The server's own flow control answers with 429s, which are retried.
 	config.QPS = -1
@@ -108,7 +106,7 @@ func (c *connection) config() (*rest.Config, error) {
 	if c.as.UserName != "" {
 		config.Impersonate = c.as
 	} else if len(c.as.Groups) > 0 || c.as.UID != "" {
-		return nil, usage(errors.New("--as-group and --as-uid need --as"))
+		return nil, usagef("--as-group and --as-uid need --as")
 	}
 	return config, nil
 }
@@ -147,10 +145,10 @@ func (c *connection) client() (kubernetes.Interface, error) {
 }
 
 // karmadaClient is client, with the check made, for a command that is not a list of tasks.
-func (c *connection) karmadaClient(ctx context.Context) (kubernetes.Interface, error) {
+func (c *connection) karmadaClient() (kubernetes.Interface, error) {
 	client, err := c.client()
 	if err == nil {
-		_, err = workflow.Run(ctx, client, c.guarded())
+		_, err = workflow.Run(c.cmd.Context(), client, c.guarded())
 	}
 	return client, err
 }
@@ -158,7 +156,7 @@ func (c *connection) karmadaClient(ctx context.Context) (kubernetes.Interface, e
 func newClient(config *rest.Config) (kubernetes.Interface, error) {
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
-		return nil, usage(fmt.Errorf("kubeconfig: %w", err))
+		return nil, usagef("kubeconfig: %w", err)
 	}
 	// The library retries within the user's limits, and says when the server is throttling.
 	return request.Once(client), nil

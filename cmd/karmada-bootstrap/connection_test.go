@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -29,7 +30,9 @@ func TestTheCommandUsesProtobufAndLeavesThrottlingToTheServer(t *testing.T) {
 		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
 		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "SecretList"}`)
 	})
-	conn := connection{kubeconfig: tu.File(t, "config", tu.Kubeconfig(t, &rest.Config{Host: server, TLSClientConfig: rest.TLSClientConfig{CAData: ca.Cert}}))}
+	cmd := &cobra.Command{}
+	cmd.SetContext(t.Context())
+	conn := connection{cmd: cmd, kubeconfig: tu.File(t, "config", tu.Kubeconfig(t, &rest.Config{Host: server, TLSClientConfig: rest.TLSClientConfig{CAData: ca.Cert}}))}
 	tu.Equal(t, call(t, 0, "token list -o json --kubeconfig", conn.kubeconfig).stdout, "[]\n")
 	tu.Equal(t, requests.Load(), 2)
 	tu.Equal(t, tu.Must(conn.client())(t).CoreV1().RESTClient().GetRateLimiter(), nil)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -15,11 +14,6 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/controller"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
-
-// serviceCommands are those that keep running.
-func serviceCommands() []*cobra.Command {
-	return []*cobra.Command{approveCommand(), controllerCommand()}
-}
 
 func controllerCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -86,7 +80,7 @@ func logTo(out io.Writer, format string) error {
 	case "json":
 		klog.SetSlogLogger(slog.New(slog.NewJSONHandler(out, opts)))
 	default:
-		return usage(fmt.Errorf("--log-format: %q is neither text nor json", format))
+		return usagef("--log-format: %q is neither text nor json", format)
 	}
 	ctrllog.SetLogger(klog.Background())
 	return nil

@@ -25,7 +25,9 @@ kubeconfig and checks what a member can see.
 With --member and a member cluster's kubeconfig, it examines the agent there.`,
 	}
 	var opts doctor.Options
-	conn, input, format, flags := connectionFlags(cmd), memberFlags(cmd), formatFlag(cmd), cmd.Flags()
+	var f format
+	conn, input, flags := connectionFlags(cmd), credentialFlags(cmd), cmd.Flags()
+	formatFlag(cmd, &f)
 	flags.StringVar(&opts.Endpoint, "endpoint", "", "`URL` that the member uses (default the published one)")
 	flags.StringVar(&opts.ClusterName, "cluster-name", "", "fail if the member of this `name` is down; before it joins, check the name and its rights")
 	flags.BoolVar(&opts.Probe, "probe", false, "join as a member would, with a short-lived token, and prove the certificate")
@@ -43,7 +45,7 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		if flags.Changed("namespace") && !*onMember {
-			return usage(errors.New("--namespace needs --member"))
+			return usagef("--namespace needs --member")
 		}
 		if flags.Changed("workloads") {
 			client, err := conn.client()
@@ -51,7 +53,7 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 				return err
 			}
 			report, err := doctor.Workloads(cmd.Context(), client, *workloads)
-			return printFindings(cmd, *format, report, err)
+			return printFindings(cmd, f, report, err)
 		}
 		opts.Pins = input.pins
 		if opts.Token, opts.CA, err = input.read(cmd); err != nil {
@@ -73,7 +75,7 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 		} else {
 			report, err = doctor.Run(cmd.Context(), opts)
 		}
-		return printFindings(cmd, *format, report, err)
+		return printFindings(cmd, f, report, err)
 	}
 	return cmd
 }

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/join"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
@@ -41,4 +44,41 @@ func withHints(err error, hints ...hint) error {
 		}
 	}
 	return err
+}
+
+var (
+	rejoinHint        = hint{join.ErrRejected, "a certificate that has expired, or whose CA was dropped, needs `karmada-bootstrap invite NAME --rejoin --deploy --agent-image IMAGE` on the control plane"}
+	noCredentialsHint = hint{member.ErrNoCredentials, "check -n; `karmada-bootstrap join --deploy` or `karmada-bootstrap member deploy --from-file` stores them"}
+	notReadyHint      = hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says more"}
+)
+
+// withMemberHints adds the cures for the errors of join and member. The cluster's name may be unknown, and
+// so may its agent's user name.
+func withMemberHints(err error, name, user string) error {
+	name = cmp.Or(name, "NAME")
+	notIssued := hint{join.ErrNotIssued, "`karmada-bootstrap doctor` on the control plane says why"}
+	if errors.Is(err, join.ErrNoApprover) {
+		notIssued.text = "run `karmada-bootstrap approve --watch` on the control plane"
+	}
+	const rejoin = "--rejoin --deploy --agent-image IMAGE` on the control plane"
+	return withHints(err, notIssued,
+		hint{join.ErrForeignSecret, "leave that Secret alone, and give the agent a namespace of its own with -n"},
+		hint{member.ErrForeignAgent, "change or remove the agent with the tool that installed it. To hand it over, remove it with that tool, as with `helm uninstall`, " +
+			"which leaves the workloads and the Cluster; then run `karmada-bootstrap invite " + name + " " + rejoin + ", and its command here"},
+		hint{join.ErrAlreadyMember, "with the name that it has, run `karmada-bootstrap invite NAME " + rejoin + ", and its command here"},
+		hint{member.ErrWouldUpload, "`karmada-bootstrap member deploy` adds that flag"},
+		hint{join.ErrNoDiscovery, "run `karmada-bootstrap init` on the control plane, or pass its CA with --ca-file"},
+		hint{join.ErrMayNotAsk, "on the control plane, run `karmada-bootstrap init`; `karmada-bootstrap doctor --cluster-name " + name + "` says more"},
+		hint{join.ErrExists, "pass --overwrite to replace it"},
+		hint{join.ErrNotMember, "name the member with --kubeconfig or --context"},
+		hint{member.ErrNoImage, "pass --agent-image"},
+		hint{member.ErrOtherNamespace, "pass that namespace with -n"},
+		hint{member.ErrOtherAgent, "check --kubeconfig; `karmada-bootstrap member leave` removes that agent, and --overwrite moves it to another control plane or address"},
+		hint{rbac.ErrRemoved, "if the cluster is to be a member again, run `karmada-bootstrap invite " + name + " " + rejoin + ", and its command here with --overwrite"},
+		hint{member.ErrNotPrepared, "on the control plane, run `karmada-bootstrap agent add " + cmp.Or(user, name) + "`; if it has its own cluster namespace, pass that here with --cluster-namespace"},
+		hint{member.ErrRebuilt, "if it was rebuilt, run `karmada-bootstrap invite " + name + " " + rejoin + ", and its command here with --overwrite"},
+		hint{member.ErrClusterChanged, "on the control plane, run `karmada-bootstrap agent add " + name + " --update-cluster`"},
+		hint{member.ErrWorkloads, "pass --delete-workloads to go on"},
+		hint{member.ErrUnfinished, "`karmada-bootstrap member deploy` finishes the join"},
+	)
 }

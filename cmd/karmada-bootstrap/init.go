@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -27,7 +26,7 @@ out keeps it. "choices" shows what is recorded, and --reset goes back to a defau
 	}
 	conn, addr, r, cfg, issue := karmadaFlags(cmd), overrideFlags(cmd), runnerFlags(cmd), recipeFlags(cmd, "the recorded one, else "), issueFlags(cmd)
 	cmd.Flags().DurationVar(&conn.check.Wait, "wait", 0, "how long to wait for a server that is still starting")
-	reset := resetFlag(cmd)
+	reset := resetFlag(cmd, cfg)
 
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := checkInitOutput(cfg, issue, r); err != nil {
@@ -38,15 +37,15 @@ out keeps it. "choices" shows what is recorded, and --reset goes back to a defau
 			return err
 		}
 		cfg.ClusterInfo = published
-		if err := reset(cfg); err != nil {
-			return usage(err)
+		if err := reset(); err != nil {
+			return err
 		}
 		tasks := slices.Insert(conn.guarded(bootstrap.Tasks(*cfg)...), 1, publishable(*cfg))
-		if r.reportToStderr = issue.Register; !issue.Register {
-			return r.run(client, tasks)
+		r.reportToStderr = issue.Register
+		if issue.Register && r.dryRun {
+			defer cmd.PrintErrln("a dry run makes no token, and so prints no register command")
 		}
-		if r.dryRun {
-			defer fmt.Fprintln(cmd.ErrOrStderr(), "a dry run makes no token, and so prints no register command")
+		if !issue.Register || r.dryRun {
 			return r.run(client, tasks)
 		}
 		issue.Spec.Labels, issue.ClusterNamespace = cfg.Labels, cfg.ClusterNamespace
@@ -62,7 +61,7 @@ func checkInitOutput(cfg *bootstrap.Config, issue *issuer, r *runner) error {
 		return bootstrap.ErrNoGenerator
 	case cfg.NoAnonymousRead != nil && *cfg.NoAnonymousRead:
 		return bootstrap.ErrNoDiscovery
-	case *r.format == jsonFormat:
+	case r.format == jsonFormat:
 		return errors.New("--print-register-command and -o json both want standard output")
 	}
 	return issue.check("ttl", "cluster-name", "agent-image")
@@ -78,4 +77,49 @@ func publishable(cfg bootstrap.Config) workflow.Task {
 		_, err := step.Preview(ctx, []workflow.Task{clusterinfo.PublishWith(*cfg.ClusterInfo)})
 		return err
 	})
+}
+
+func renderCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "render --endpoint URL --ca-file F", Args: cobra.NoArgs,
+		Short: "Print what init would create, as YAML, with no server",
+		Long: `Print what init would create, as YAML for kubectl or GitOps. It holds no secret.
+
+The admission policy comes first, but kubectl does not wait for it. At the very first
+apply, the generator is unconfined for about a second; init has no such gap.`,
+	}
+	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "")
+	require(cmd, "endpoint", "ca-file")
+	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		if cfg.Info, err = addr.chosen(); err != nil {
+			return err
+		}
+		_, err = bootstrap.Render(cmd.OutOrStdout(), *cfg)
+		return err
+	}
+	return cmd
+}
+
+func removeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "remove", Short: "Undo init", Args: cobra.NoArgs,
+		Long: `Delete the tokens, cluster-info and bootstrap RBAC that this program or its library
+created, and list what is kept. Agents keep their own rights. While any has them, the
+RBAC for renewal and the policy that restricts agents stay too, unless --all is given.`,
+	}
+	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
+	all := cmd.Flags().Bool("all", false, "also delete the bootstrap objects and Karmada tokens that other installers made")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		client, err := conn.karmadaClient()
+		if err != nil {
+			return err
+		}
+		// karmadaClient has made the check, as the flags ask.
+		opts := r.options(workflow.Skip(bootstrap.CheckServerTask))
+		if *all {
+			opts = append(opts, workflow.All())
+		}
+		return r.finish(bootstrap.Remove(cmd.Context(), client, bootstrap.Config{}, opts...))
+	}
+	return cmd
 }

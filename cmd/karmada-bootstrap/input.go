@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,6 +49,20 @@ func (v everyLine) Set(text string) error {
 		if err := v.Value.Set(line); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func require(cmd *cobra.Command, flags ...string) {
+	for _, name := range flags {
+		cobra.CheckErr(cmd.MarkFlagRequired(name))
+	}
+}
+
+// onlyWith refuses the dependents, which would be ignored, unless the flag is given.
+func onlyWith(cmd *cobra.Command, flag string, given bool, dependents ...string) error {
+	if i := slices.IndexFunc(dependents, cmd.Flags().Changed); i >= 0 && !given {
+		return usagef("--%s needs --%s", dependents[i], flag)
 	}
 	return nil
 }

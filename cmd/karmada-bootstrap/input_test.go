@@ -11,7 +11,7 @@ import (
 
 func TestEveryLineOfAListIsRead(t *testing.T) {
 	lists := 0
-	for _, cmd := range append(memberCommands(), initCommand(), tokenCreate(), inviteCommand(), controllerCommand(), doctorCommand()) {
+	for _, cmd := range []*cobra.Command{joinCommand(), memberCommand(), initCommand(), tokenCreate(), inviteCommand(), controllerCommand(), doctorCommand()} {
 		for _, cmd := range append(cmd.Commands(), cmd) {
 			cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 				if flag.Value.Type() == "stringSlice" {

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"bytes"
+	"context"
 	"errors"
-	"os"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -22,7 +25,7 @@ type inviter struct {
 	deploy, asJoin bool
 	// image goes in a register command.
 	image  string
-	format *format
+	format format
 	runner *runner
 }
 
@@ -37,7 +40,8 @@ With --deploy, the command deploys an agent that renews its certificate, and wai
 cluster is Ready. Without, it is "karmadactl register" if the generator is confined, and
 otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.`,
 	}
-	i := &inviter{cmd: cmd, agent: deployFlags(cmd), format: formatFlag(cmd), runner: quietRunner(cmd)}
+	i := &inviter{cmd: cmd, agent: deployFlags(cmd), runner: quietRunner(cmd)}
+	formatFlag(cmd, &i.format)
 	conn, flags, readClusters := karmadaFlags(cmd), cmd.Flags(), namesFlag(cmd, rbac.ValidateClusterName)
 	flags.BoolVar(&i.deploy, "deploy", false, "print a command that also deploys the agent; needs --agent-image")
 	flags.DurationVar(&i.opts.TTL, "ttl", time.Hour, "how long the invitation is good for")
@@ -56,27 +60,17 @@ otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.`,
 		if err := i.check(names); err != nil {
 			return withHints(usage(err), hint{member.ErrNoImage, "pass --agent-image"})
 		}
-		client, err := conn.karmadaClient(cmd.Context())
+		client, err := conn.karmadaClient()
 		if err != nil {
 			return err
 		}
 		// The commands come last on a terminal, so the report up to them is printed first.
 		var printed workflow.Report
-		bar := progressBar{out: cmd.ErrOrStderr()}
 		deliver := func(invitations []invite.Invitation, report workflow.Report) error {
 			printed = report
-			bar.clear()
 			return i.deliver(invitations, report)
 		}
-		var opts []workflow.Option
-		if i.runner.dryRun {
-			opts = append(opts, workflow.DryRun())
-		}
-		if file, ok := bar.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-			opts = append(opts, workflow.OnProgress(bar.show))
-		}
-		report, err := invite.CreateAll(cmd.Context(), client, i.opts, names, deliver, opts...)
-		bar.clear()
+		report, err := invite.CreateAll(cmd.Context(), client, i.opts, names, deliver, i.runner.options()...)
 		report.Entries, report.Warnings = report.Entries[len(printed.Entries):], report.Warnings[len(printed.Warnings):]
 		i.printReport(report)
 		return withHints(err,
@@ -96,10 +90,150 @@ func (i *inviter) check(names []string) error {
 	if err != nil {
 		return err
 	}
-	if i.image = agent.Image; i.deploy {
+	i.image = agent.Image
+	if i.deploy {
 		i.opts.Deploy = &agent
 	} else if err := i.agent.needDeploy("agent-image"); err != nil {
 		return err
 	}
 	return i.opts.ValidateAll(names)
+}
+
+// invited is one item of invite's JSON. After a dry run it has only the cluster.
+type invited struct {
+	Cluster string    `json:"cluster"`
+	Command string    `json:"command,omitempty"`
+	TokenID string    `json:"tokenID,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// deliver prints the commands. If that fails, the library takes the invitations back.
+func (i *inviter) deliver(invitations []invite.Invitation, report workflow.Report) error {
+	items := make([]invited, len(invitations))
+	var lines bytes.Buffer
+	for n, invitation := range invitations {
+		items[n].Cluster = invitation.Command.ClusterName
+		if report.DryRun {
+			continue
+		}
+		line, err := i.line(invitation)
+		if err != nil {
+			return err
+		}
+		items[n].Command, items[n].TokenID, items[n].Expires = line, invitation.Command.Token.ID(), invitation.Expires
+		fmt.Fprintln(&lines, line)
+	}
+
+	i.printReport(report)
+	if !report.DryRun {
+		// The commands differ only in name and token, so one trial speaks for all.
+		warn(i.cmd, doctor.TryCommand(i.cmd.Context(), invitations[0].Command)...)
+	}
+	i.printNotices(invitations)
+	if err := i.cmd.Context().Err(); err != nil {
+		return err
+	}
+	switch {
+	case report.DryRun:
+		i.cmd.PrintErrln("dry run: nothing was written, and there is no command to run")
+	case len(items) == 1:
+		i.cmd.PrintErrf("run this on %s within %s, %s:\n", items[0].Cluster, i.opts.TTL, whileApproving)
+	default:
+		i.cmd.PrintErrf("run each of these %d on the cluster that it names within %s, %s:\n", len(items), i.opts.TTL, whileApproving)
+	}
+
+	var err error
+	if i.format == jsonFormat {
+		err = printJSON(i.cmd.OutOrStdout(), items)
+	} else {
+		_, err = lines.WriteTo(i.cmd.OutOrStdout())
+	}
+	if err != nil {
+		return fmt.Errorf("the commands could not be printed, so their invitations are taken back, and earlier ones stay good: %w", err)
+	}
+	return nil
+}
+
+const whileApproving = "while `karmada-bootstrap approve --watch` or the controller runs"
+
+func (i *inviter) registers(invitation invite.Invitation) bool {
+	return invitation.Register && !i.asJoin
+}
+
+func (i *inviter) line(invitation invite.Invitation) (string, error) {
+	if i.registers(invitation) {
+		invitation.Command.AgentImage = i.image
+		return invitation.Command.Register()
+	}
+	return invitation.Command.Join()
+}
+
+// printNotices says what a command without --deploy will not do.
+func (i *inviter) printNotices(invitations []invite.Invitation) {
+	if i.deploy {
+		return
+	}
+	const cure = "; for an agent that renews it, invite with --deploy --agent-image IMAGE"
+	if !slices.ContainsFunc(invitations, func(invitation invite.Invitation) bool { return !i.registers(invitation) }) {
+		return
+	}
+	i.cmd.PrintErrln("note: this certificate will not renew, since the command only writes it to " + defaultOutput + cure)
+	if i.image != "" {
+		i.cmd.PrintErrln("note: --agent-image has no effect on this command without --deploy")
+	}
+	if i.opts.Rejoin {
+		i.cmd.PrintErrln("note: this command gives the same cluster a new certificate; a rebuilt cluster needs --deploy here, or its own --kubeconfig added to the command")
+	}
+}
+
+// printReport keeps a fleet's report short. Standard error has nowhere to report its own failure.
+func (i *inviter) printReport(report workflow.Report) {
+	if len(report.Entries) > longReport && !report.DryRun {
+		i.runner.clearProgress()
+		i.cmd.PrintErrln(totals(report))
+		report.Entries = nil
+	}
+	_ = i.runner.print(report, false)
+}
+
+func approveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "approve", Short: "Approve or deny the CSRs of invitations, and record agents' certificates", Args: cobra.NoArgs,
+		Long: `Approve or deny the CSRs of invitations, and record agents' certificates. Where the
+recorded token approver is controller, also decide those of plain tokens.`,
+	}
+	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
+	var approver invite.Approver
+	keepWatching := cmd.Flags().Bool("watch", false, "keep deciding CSRs as they come, until interrupted")
+	cmd.Flags().DurationVar(&approver.MaxValidity, "max-cert-validity", 0, "deny a token's CSR that asks for a longer life (default: no limit)")
+	cmd.MarkFlagsMutuallyExclusive("watch", "dry-run")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if err := approver.Validate(); err != nil {
+			return err
+		}
+		if !*keepWatching {
+			return r.runOn(conn, approver.Task())
+		}
+		client, err := conn.karmadaClient()
+		if err != nil {
+			return err
+		}
+		approver.OnReport = func(report workflow.Report, err error) {
+			switch {
+			case len(report.Entries) > 0 || len(report.Warnings) > 0:
+				err = errors.Join(err, r.print(report, false))
+			case err == nil:
+				cmd.PrintErrln("watching for CSRs")
+			}
+			if err != nil {
+				cmd.PrintErrln("will try again after:", printable(err.Error()))
+			}
+		}
+		// Being interrupted is the one way to end a watch.
+		if err := approver.Run(cmd.Context(), client); !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	}
+	return cmd
 }

@@ -86,7 +86,8 @@ func TestInviteSeveral(t *testing.T) {
 		ids = append(ids, item.TokenID)
 	}
 	tu.Equal(t, tokenIDs(t, s), slices.Sorted(slices.Values(ids)))
-	tu.Contains(t, got.stderr, "59 created, 0 updated")
+	tu.Contains(t, got.stderr, "59 created, ")
+	tu.Omits(t, got.stderr, "updated")
 }
 
 func TestAnInvitationThatCannotBePrintedIsTakenBackAndTheEarlierOneStays(t *testing.T) {

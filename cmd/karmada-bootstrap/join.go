@@ -8,10 +8,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -44,7 +48,7 @@ still written and the exit code is 1.`,
     --cluster-name member1 --deploy --agent-image docker.io/karmada/karmada-agent:v1.18.0`,
 	}
 	j := &joinInput{cmd: cmd, conn: connectionFlags(cmd)}
-	input, agentInput, flags := memberFlags(cmd), deployFlags(cmd), cmd.Flags()
+	input, agentInput, flags := credentialFlags(cmd), deployFlags(cmd), cmd.Flags()
 	flags.StringVar(&j.opts.ClusterName, "cluster-name", "", "`name` of this member")
 	flags.StringVar(&j.opts.ClusterNamespace, "cluster-namespace", rbac.DefaultClusterNamespace, "`namespace` of the members' credentials on the control plane")
 	validityFlags(cmd, &j.opts.Validity, &j.opts.Timeout)
@@ -60,7 +64,8 @@ still written and the exit code is 1.`,
 		agent, agentErr := agentInput.options()
 		j.opts.Endpoint, j.opts.Pins, j.opts.ProxyURL, j.opts.Progress = args[0], input.pins, agent.ProxyURL, progressTo(cmd)
 		j.out.Stdout, j.out.Namespace = cmd.OutOrStdout(), agent.Namespace
-		if j.opts.Token, j.opts.CA, err = input.read(cmd); err != nil || agentErr != nil {
+		j.opts.Token, j.opts.CA, err = input.read(cmd)
+		if err != nil || agentErr != nil {
 			return errors.Join(err, agentErr)
 		}
 		if err := j.opts.Validate(); err != nil {
@@ -70,7 +75,7 @@ still written and the exit code is 1.`,
 			return j.withHints(j.deployAgent(agent))
 		}
 		if flags.Changed("wait") {
-			return usage(errors.New("--wait needs --deploy"))
+			return usagef("--wait needs --deploy")
 		}
 		if err := agentInput.needDeploy("namespace", "proxy-url", "cluster-api-endpoint", "proxy-server-address", "cluster-provider", "cluster-region", "cluster-zones"); err != nil {
 			return err
@@ -105,17 +110,14 @@ func (j *joinInput) write(ctx context.Context, agent member.Options) error {
 		return err
 	}
 	creds, report, err := join.RunTo(bounded, j.opts, j.out)
-	stderr := j.cmd.ErrOrStderr()
 	for _, entry := range report.Entries {
-		fmt.Fprintln(stderr, entry)
+		j.cmd.PrintErrln(entry)
 	}
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(stderr, "the certificate of %s expires on %s, %s\n", creds.User, creds.Expires.UTC().Format(time.RFC3339), j.renewal(creds))
-	for _, warning := range j.warnings(creds) {
-		fmt.Fprintln(stderr, "warning:", warning)
-	}
+	j.cmd.PrintErrf("the certificate of %s expires on %s, %s\n", creds.User, creds.Expires.UTC().Format(time.RFC3339), j.renewal(creds))
+	j.warnOfGaps(creds)
 	if creds.Removed {
 		return fmt.Errorf("%s: %w", creds.User, rbac.ErrRemoved)
 	}
@@ -124,4 +126,113 @@ func (j *joinInput) write(ctx context.Context, agent member.Options) error {
 			lacks[0], creds.User, j.opts.ClusterNamespace)
 	}
 	return nil
+}
+
+// describe finds out, for a join that deploys nothing, which cluster the
+// credentials are for. It asks only a member that the user has pointed at: the
+// ID of whatever cluster is current would take a Cluster from its live agent.
+func (j *joinInput) describe(ctx context.Context, agent member.Options) error {
+	j.opts.Cluster.APIEndpoint = agent.APIEndpoint
+	if !j.secret && !j.conn.named() {
+		if j.out.ValuesFile != "" && agent.APIEndpoint == "" {
+			j.guessEndpoint()
+		}
+		return nil
+	}
+	client, err := j.conn.client()
+	if j.secret {
+		j.out.Member = client
+	}
+	var cluster join.Cluster
+	if err == nil {
+		agent.ClusterName = j.opts.ClusterName
+		cluster, err = member.Describe(ctx, client, agent)
+	}
+	switch {
+	case err == nil:
+		j.opts.Cluster = cluster
+	// Writing the Secret needs few rights, and only a rebuilt member needs its ID to be known.
+	case j.secret && !apierrors.IsForbidden(err) && !errors.Is(err, member.ErrOtherNamespace):
+		return err
+	default:
+		j.opts.Progress("warning: the member cluster cannot be read, so a rebuilt one would not get its old name back: " + err.Error())
+	}
+	return nil
+}
+
+// guessEndpoint takes the member's endpoint from the current kubeconfig, which is where Helm will install the chart.
+func (j *joinInput) guessEndpoint() {
+	config, err := j.conn.config()
+	if err != nil {
+		return
+	}
+	current, _ := clusterinfo.ParseEndpoint(config.Host)
+	controlPlane, _ := clusterinfo.ParseEndpoint(j.opts.Endpoint)
+	if current != controlPlane && (member.Options{APIEndpoint: config.Host}).Validate() == nil {
+		j.opts.Cluster.APIEndpoint = config.Host
+		j.opts.Progress("taking the member's endpoint, " + config.Host + ", from the current kubeconfig; --cluster-api-endpoint names another")
+	}
+}
+
+func (j *joinInput) renewal(creds join.Credentials) string {
+	switch {
+	case !creds.MayRenew && creds.Unreviewed == "":
+		return "and will not renew: the control plane does not approve renewals until `karmada-bootstrap init` runs there"
+	case j.secret:
+		return "and renews only if karmada-agent runs with --controllers=*,certRotation --karmada-kubeconfig-namespace=" + j.out.Namespace +
+			", and is at least 1.15.7, 1.16.4, 1.17.1 or 1.18.0; `karmada-bootstrap member deploy` sets those flags"
+	}
+	return "and will not renew from a file or from Karmada's chart; an agent from `karmada-bootstrap member deploy --from-file` can renew it"
+}
+
+func (j *joinInput) warnOfGaps(creds join.Credentials) {
+	if creds.Unreviewed != "" {
+		warn(j.cmd, "could not check the agent's rights: "+printable(creds.Unreviewed))
+	}
+	if j.out.ValuesFile == "" {
+		return
+	}
+	if creds.APIEndpoint == "" {
+		warn(j.cmd, "the values lack agent.clusterEndpoint, without which the control plane cannot proxy to the member; set it there, or pass --cluster-api-endpoint")
+	}
+	if creds.ClusterNamespace != rbac.DefaultClusterNamespace || creds.ProxyURL != "" {
+		warn(j.cmd, "Karmada's chart has no value for a cluster namespace or a proxy, so its agent will not work here; use --deploy or `karmada-bootstrap member deploy`")
+	}
+}
+
+// credentialInput holds the flags that a member copies from its register command.
+type credentialInput struct {
+	token, caFile string
+	pins          []string
+	caData        []byte
+}
+
+func credentialFlags(cmd *cobra.Command) *credentialInput {
+	m := &credentialInput{}
+	cmd.Flags().StringVar(&m.token, "token", "", "the bootstrap token; - reads it from standard input")
+	listFlag(cmd.Flags(), &m.pins, "discovery-token-ca-cert-hash", "`pins` of the control plane's CA, as sha256:HEX")
+	cmd.Flags().StringVar(&m.caFile, "ca-file", "", "PEM `file` of the control plane's CA, in place of pins")
+	cmd.Flags().BytesBase64Var(&m.caData, "ca-data", nil, "the content of that file, in `base64`")
+	cmd.MarkFlagsMutuallyExclusive("ca-file", "ca-data")
+	return m
+}
+
+func (m *credentialInput) read(cmd *cobra.Command) (token tokens.Token, ca []byte, err error) {
+	text := m.token
+	if text == standardStream {
+		data, err := readFile(cmd, standardStream, 1)
+		if err != nil {
+			return token, nil, usagef("token: %w", err)
+		}
+		text = string(textfile.Clean(data))
+	}
+	var tokenErr, caErr error
+	if cmd.Flags().Changed("token") {
+		token, tokenErr = tokens.Parse(text)
+	}
+	ca = m.caData
+	if m.caFile != "" {
+		ca, caErr = readCA(cmd, m.caFile)
+	}
+	return token, ca, usage(errors.Join(tokenErr, caErr))
 }

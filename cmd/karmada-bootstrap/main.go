@@ -11,6 +11,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -37,9 +39,7 @@ func main() {
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := group("karmada-bootstrap", "Prepare a Karmada control plane for pull-mode members",
 		initCommand(), renderCommand(), removeCommand(), choicesCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
-		doctorCommand(), inviteCommand(), manifestsCommand(), ocmCommand(), versionCommand())
-	root.AddCommand(memberCommands()...)
-	root.AddCommand(serviceCommands()...)
+		doctorCommand(), inviteCommand(), manifestsCommand(), approveCommand(), controllerCommand(), joinCommand(), memberCommand(), ocmCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
 	root.SetIn(textfile.Interruptible(ctx, stdin))
@@ -89,13 +89,13 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
-				fmt.Fprintln(cmd.ErrOrStderr(), cmd.UsageString())
-				return usage(errors.New("name a command"))
+				cmd.PrintErrln(cmd.UsageString())
+				return usagef("name a command")
 			}
 			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-				return usage(fmt.Errorf("unknown command %q; did you mean %q?", args[0], similar[0]))
+				return usagef("unknown command %q; did you mean %q?", args[0], similar[0])
 			}
-			return usage(fmt.Errorf("unknown command %q", args[0]))
+			return usagef("unknown command %q", args[0])
 		},
 	}
 	cmd.AddCommand(commands...)
@@ -112,4 +112,29 @@ func usage(err error) error {
 		return nil
 	}
 	return usageError{err}
+}
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// version is set by `make dist`. `go install` records the module's instead.
+var version string
+
+func currentVersion() string {
+	if version != "" {
+		return version
+	}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" && build.Main.Version != "(devel)" {
+		return build.Main.Version
+	}
+	return "devel"
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "karmada-bootstrap %s (%s %s/%s)\n", currentVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			return err
+		},
+	}
 }

@@ -18,20 +18,9 @@ import (
 )
 
 func manifestsCommand() *cobra.Command {
-	cmd := group("manifests", "Apply, render or remove your own YAML, on any cluster",
+	return group("manifests", "Apply, render or remove your own YAML, on any cluster",
 		manifestsChange("apply", "Apply objects with server-side apply", workflow.Run), manifestsRender(),
 		manifestsChange("remove", "Delete the objects that apply created, unless they are in use", workflow.Remove))
-	for _, sub := range cmd.Commands() {
-		runE := sub.RunE
-		sub.RunE = func(cmd *cobra.Command, args []string) error {
-			// YAML libraries leave much garbage. Without this, input just within the limits takes nearly twice the memory.
-			if os.Getenv("GOMEMLIMIT") == "" {
-				defer debug.SetMemoryLimit(debug.SetMemoryLimit(400 * textfile.MiB))
-			}
-			return runE(cmd, args)
-		}
-	}
-	return cmd
 }
 
 var manifestHints = []hint{
@@ -57,6 +46,10 @@ func manifestFlags(cmd *cobra.Command) *manifestInput {
 }
 
 func (in *manifestInput) read(cmd *cobra.Command) ([]manifests.Manifest, error) {
+	// YAML libraries leave much garbage. Without this, input just within the limits takes nearly twice the memory.
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(400 * textfile.MiB)
+	}
 	all, err := textfile.Await(cmd.Context(), func() ([]manifests.Manifest, error) { return readManifests(in.files, cmd.InOrStdin()) })
 	if cmd.Context().Err() != nil {
 		return nil, context.Cause(cmd.Context())
@@ -107,12 +100,12 @@ func manifestsChange(verb, short string, execute engine) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		opts := r.options()
 		if all {
-			r.more = append(r.more, workflow.All())
+			opts = append(opts, workflow.All())
 		}
-		return withHints(r.call(func(opts ...workflow.Option) (workflow.Report, error) {
-			return execute(cmd.Context(), client, []workflow.Task{manifests.Task(*name, dynamicClient, objects, in.opts)}, opts...)
-		}), manifestHints...)
+		tasks := []workflow.Task{manifests.Task(*name, dynamicClient, objects, in.opts)}
+		return withHints(r.finish(execute(cmd.Context(), client, tasks, opts...)), manifestHints...)
 	}
 	return cmd
 }

@@ -2,22 +2,21 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// memberCommands are those that run on a member.
-func memberCommands() []*cobra.Command {
-	return []*cobra.Command{joinCommand(), group("member", "On a member, deploy the agent, renew its certificate, or leave",
-		memberDeployCommand(), memberRenderCommand(), memberRenewCommand(), memberLeaveCommand())}
+func memberCommand() *cobra.Command {
+	return group("member", "On a member, deploy the agent, renew its certificate, or leave",
+		memberDeployCommand(), memberRenderCommand(), memberRenewCommand(), memberLeaveCommand())
 }
 
 func memberRenewCommand() *cobra.Command {
@@ -73,20 +72,14 @@ What another control plane uses stays, and an agent that Helm or another tool ow
 		switch {
 		case r.dryRun:
 		case opts.MemberOnly:
-			fmt.Fprintln(cmd.ErrOrStderr(), "the Cluster and the agent's rights stay on the control plane; if the member is gone for good, run `karmada-bootstrap agent remove NAME --delete-cluster` there")
+			cmd.PrintErrln("the Cluster and the agent's rights stay on the control plane; if the member is gone for good, run `karmada-bootstrap agent remove NAME --delete-cluster` there")
 		default:
-			fmt.Fprintln(cmd.ErrOrStderr(), "the agent's rights stay on the control plane until `karmada-bootstrap agent prune` runs there")
+			cmd.PrintErrln("the agent's rights stay on the control plane until `karmada-bootstrap agent prune` runs there")
 		}
 		return nil
 	}
 	return cmd
 }
-
-var (
-	rejoinHint        = hint{join.ErrRejected, "a certificate that has expired, or whose CA was dropped, needs `karmada-bootstrap invite NAME --rejoin --deploy --agent-image IMAGE` on the control plane"}
-	noCredentialsHint = hint{member.ErrNoCredentials, "check -n; `karmada-bootstrap join --deploy` or `karmada-bootstrap member deploy --from-file` stores them"}
-	notReadyHint      = hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says more"}
-)
 
 func runOnMember(conn *connection, r *runner, namespace string, task workflow.Task) error {
 	client, err := conn.client()
@@ -103,15 +96,73 @@ func runOnMember(conn *connection, r *runner, namespace string, task workflow.Ta
 	return withMemberHints(err, agent.Options.ClusterName, agent.Credentials.User)
 }
 
-func agentWaitFlag(cmd *cobra.Command, wait *time.Duration) {
-	cmd.Flags().DurationVar(wait, "wait", 5*time.Minute, "how long to wait until the deployed agent has made its Cluster Ready; 0 does not wait")
+func memberDeployCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "deploy", Args: cobra.NoArgs,
+		Short: "Install, upgrade or adopt karmada-agent",
+		Long: `Deploy the agent with the credentials in its Secret, or in a kubeconfig that "join" wrote,
+and wait until the Cluster is Ready. This also upgrades an agent, adopts one that
+"karmadactl register" made, and finishes an interrupted join. A flag that is left out
+keeps the agent's value; "" empties a list.`,
+		Example: `  karmada-bootstrap member deploy --agent-image docker.io/karmada/karmada-agent:v1.18.0`,
+	}
+	var opts member.DeployOptions
+	conn, r, options := connectionFlags(cmd), runnerFlags(cmd), namedAgentFlags(cmd)
+	agentWaitFlag(cmd, &opts.Wait)
+	path := cmd.Flags().String("from-file", "", "the agent's kubeconfig `file`, as join wrote it; - for standard input")
+	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace the credentials of another name or control plane")
+
+	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		if opts.Agent, err = options(); err != nil {
+			return err
+		}
+		if cmd.Flags().Changed("from-file") {
+			creds, err := readCredentials(cmd, *path)
+			if err != nil {
+				return usagef("--from-file: %w", err)
+			}
+			opts.Credentials = &creds
+		}
+		opts.Progress = progressTo(cmd)
+		return withHints(runOnMember(conn, r, opts.Agent.Namespace, member.Deploy(opts)), rejoinHint, noCredentialsHint, notReadyHint)
+	}
+	return cmd
 }
 
-func validityFlags(cmd *cobra.Command, validity, timeout *time.Duration) {
-	cmd.Flags().DurationVar(validity, "cert-validity", 0, "how long the certificate should last (default 365 days)")
-	cmd.Flags().DurationVar(timeout, "timeout", 2*time.Minute, "how long to wait for the certificate")
+func memberRenderCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "render", Args: cobra.NoArgs,
+		Short: "Print the agent's objects, without its Secret, for GitOps",
+		Long: `Print the objects that "member deploy" would create. It needs no server. The Secret is
+left out, since the agent rewrites it when it renews: "join --output-secret" writes it.`,
+	}
+	options := namedAgentFlags(cmd)
+	require(cmd, "cluster-name", "agent-image")
+
+	cmd.RunE = func(*cobra.Command, []string) error {
+		opts, err := options()
+		if err != nil {
+			return err
+		}
+		if opts.ProxyURL != "" {
+			return usagef("--proxy-url belongs in the Secret, which is not rendered: pass it to join")
+		}
+		if _, err := workflow.Render(cmd.OutOrStdout(), member.Tasks(opts)); err != nil {
+			return err
+		}
+		warn(cmd, opts.Warnings()...)
+		if opts.APIEndpoint == "" {
+			warn(cmd, "without --cluster-api-endpoint, the control plane cannot proxy to the member")
+		}
+		return nil
+	}
+	return cmd
 }
 
-func progressTo(cmd *cobra.Command) func(string) {
-	return func(message string) { fmt.Fprintln(cmd.ErrOrStderr(), printable(message)) }
+func readCredentials(cmd *cobra.Command, path string) (join.Credentials, error) {
+	data, err := readFile(cmd, path, kubeconfig.MaxMiB)
+	if err != nil {
+		return join.Credentials{}, err
+	}
+	return join.ParseKubeconfig(data)
 }

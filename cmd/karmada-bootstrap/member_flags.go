@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -117,4 +118,21 @@ func parseTolerations(texts []string) ([]corev1.Toleration, error) {
 		tolerations = append(tolerations, toleration)
 	}
 	return tolerations, nil
+}
+
+// namedAgentFlags is deployFlags with the cluster's name and namespace, and returns the function that reads them all.
+func namedAgentFlags(cmd *cobra.Command) func() (member.Options, error) {
+	input := deployFlags(cmd)
+	cmd.Flags().StringVar(&input.opts.ClusterName, "cluster-name", "", "`name` of this member, which is the one in its certificate")
+	cmd.Flags().StringVar(&input.opts.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials on the control plane (default: the agent's, or karmada-cluster)")
+	return input.options
+}
+
+func agentWaitFlag(cmd *cobra.Command, wait *time.Duration) {
+	cmd.Flags().DurationVar(wait, "wait", 5*time.Minute, "how long to wait until the deployed agent has made its Cluster Ready; 0 does not wait")
+}
+
+func validityFlags(cmd *cobra.Command, validity, timeout *time.Duration) {
+	cmd.Flags().DurationVar(validity, "cert-validity", 0, "how long the certificate should last (default 365 days)")
+	cmd.Flags().DurationVar(timeout, "timeout", 2*time.Minute, "how long to wait for the certificate")
 }

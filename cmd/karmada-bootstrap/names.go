@@ -49,12 +49,12 @@ func namesFlag(cmd *cobra.Command, check func(string) error) func(args []string)
 			}
 			more, err := parseNames(cmd, *file, data, check)
 			if err != nil {
-				return nil, usage(fmt.Errorf("%s: %w", *file, err))
+				return nil, usagef("%s: %w", *file, err)
 			}
 			names = slices.Concat(names, more)
 		}
 		if len(names) == 0 {
-			return nil, usage(errors.New("no cluster is named, in the arguments or in --from-file"))
+			return nil, usagef("no cluster is named, in the arguments or in --from-file")
 		}
 		return names, nil
 	}

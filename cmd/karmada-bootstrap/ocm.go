@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -31,11 +30,11 @@ is reused until half its life is gone. What "clusteradm init" set up is left unw
 		if err := dnslabel.CheckOptional("cluster name", *cluster); err != nil {
 			return usage(err)
 		}
-		if err := requireFlag(cmd, "print-join-command", "cluster-name"); err != nil {
-			return usage(err)
+		if err := onlyWith(cmd, "print-join-command", cmd.Flags().Changed("print-join-command"), "cluster-name"); err != nil {
+			return err
 		}
 		if cfg.TTL == 0 {
-			return usage(errors.New("ttl: the token must expire"))
+			return usagef("ttl: the token must expire")
 		}
 		client, published, err := addr.connect(conn)
 		if err != nil {

@@ -8,9 +8,12 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
@@ -23,17 +26,17 @@ const (
 	jsonFormat format = "json"
 )
 
-func formatFlag(cmd *cobra.Command) *format {
-	f := textFormat
-	cmd.Flags().VarP(&f, "output", "o", "output format: text or json")
-	return &f
+func formatFlag(cmd *cobra.Command, f *format) {
+	*f = textFormat
+	cmd.Flags().VarP(f, "output", "o", "output format: text or json")
 }
 
 func (f *format) String() string { return string(*f) }
 func (*format) Type() string     { return "format" }
 
 func (f *format) Set(value string) error {
-	if *f = format(value); *f != textFormat && *f != jsonFormat {
+	*f = format(value)
+	if *f != textFormat && *f != jsonFormat {
 		return errors.New("want text or json")
 	}
 	return nil
@@ -82,3 +85,32 @@ func printable(text string) string {
 		return r
 	}, text))
 }
+
+func warn(cmd *cobra.Command, warnings ...string) {
+	for _, warning := range warnings {
+		cmd.PrintErrln("warning:", redact.Lines(warning))
+	}
+}
+
+func progressTo(cmd *cobra.Command) func(string) {
+	return func(message string) { cmd.PrintErrln(printable(message)) }
+}
+
+// lister completes a command that only reads, and prints as -o says.
+func lister(cmd *cobra.Command, list func(*cobra.Command, kubernetes.Interface, format) error) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	conn := connectionFlags(cmd)
+	var f format
+	formatFlag(cmd, &f)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		client, err := conn.client()
+		if err != nil {
+			return err
+		}
+		return list(cmd, client, f)
+	}
+	return cmd
+}
+
+// humanDuration shows a negative time as none, since another machine's clock can be ahead of ours.
+func humanDuration(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }

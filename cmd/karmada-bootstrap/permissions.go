@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -43,7 +42,7 @@ Each can read tokens or grant rights, so guard that caller's credentials as an a
 	cmd.RunE = func(*cobra.Command, []string) error {
 		for _, only := range [][2]string{{"probe", "doctor"}, {"operator", "controller"}, {"leader-elect-namespace", "controller"}} {
 			if flags.Changed(only[0]) && c.command != only[1] {
-				return usage(fmt.Errorf("--%s is for %s; add --for %[2]s", only[0], only[1]))
+				return usagef("--%s is for %s; add --for %[2]s", only[0], only[1])
 			}
 		}
 		needs, err := c.needs()
@@ -79,5 +78,5 @@ func (c *caller) needs() ([]workflow.Permission, error) {
 	case "controller":
 		return controller.Controller{Operator: c.operator, Recipe: *c.cfg}.Permissions(controller.RunOptions{LeaderElect: c.leaseNamespace != "", LeaseNamespace: c.leaseNamespace})
 	}
-	return nil, usage(fmt.Errorf("--for %q: want %s", c.command, strings.Join(permittedCommands, ", ")))
+	return nil, usagef("--for %q: want %s", c.command, strings.Join(permittedCommands, ", "))
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -19,51 +19,50 @@ import (
 // runner runs a workflow for a command, and shows its progress and its report.
 type runner struct {
 	cmd    *cobra.Command
-	format *format
+	format format
 	dryRun bool
 	// reportToStderr leaves standard output to a token or a command line.
 	reportToStderr bool
-	more           []workflow.Option
+	// drawn is when the progress line was last drawn.
+	drawn time.Time
 }
 
 func runnerFlags(cmd *cobra.Command) *runner {
-	r := &runner{cmd: cmd, format: formatFlag(cmd)}
+	r := &runner{cmd: cmd}
+	formatFlag(cmd, &r.format)
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "report what would change, and write nothing")
 	return r
 }
 
 // quietRunner is for a command whose output is a token or a command line.
-func quietRunner(cmd *cobra.Command) *runner {
-	f := textFormat
-	return &runner{cmd: cmd, format: &f, reportToStderr: true}
+func quietRunner(cmd *cobra.Command) *runner { return &runner{cmd: cmd, reportToStderr: true} }
+
+func (r *runner) run(client kubernetes.Interface, tasks []workflow.Task, opts ...workflow.Option) error {
+	return r.finish(workflow.Run(r.cmd.Context(), client, tasks, r.options(opts...)...))
 }
 
-func (r *runner) run(client kubernetes.Interface, tasks []workflow.Task) error {
-	return r.call(func(opts ...workflow.Option) (workflow.Report, error) {
-		return workflow.Run(r.cmd.Context(), client, tasks, opts...)
-	})
-}
-
-// runOn runs tasks on the Karmada control plane that c names.
-func (r *runner) runOn(c *connection, tasks ...workflow.Task) error {
+// runOn runs a task on the Karmada control plane that c names.
+func (r *runner) runOn(c *connection, task workflow.Task, opts ...workflow.Option) error {
 	client, err := c.client()
 	if err != nil {
 		return err
 	}
-	return r.run(client, c.guarded(tasks...))
+	return r.run(client, c.guarded(task), opts...)
 }
 
-func (r *runner) call(fn func(...workflow.Option) (workflow.Report, error)) error {
-	opts := r.more
+// options adds --dry-run to opts, and on a terminal the progress line.
+func (r *runner) options(opts ...workflow.Option) []workflow.Option {
 	if r.dryRun {
 		opts = append(opts, workflow.DryRun())
 	}
-	bar := progressBar{out: r.cmd.ErrOrStderr()}
-	if file, ok := bar.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		opts = append(opts, workflow.OnProgress(bar.show))
+	if file, ok := r.cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		opts = append(opts, workflow.OnProgress(r.showProgress))
 	}
-	report, err := fn(opts...)
-	bar.clear()
+	return opts
+}
+
+// finish prints the outcome of a run, and returns its error.
+func (r *runner) finish(report workflow.Report, err error) error {
 	return cmp.Or(err, r.print(report, err == nil))
 }
 
@@ -71,62 +70,64 @@ func (r *runner) call(fn func(...workflow.Option) (workflow.Report, error)) erro
 const longReport = 50
 
 func (r *runner) print(report workflow.Report, withTotals bool) error {
+	r.clearProgress()
 	out := r.cmd.OutOrStdout()
 	if r.reportToStderr {
 		out = r.cmd.ErrOrStderr()
 	}
-	if *r.format == jsonFormat {
+	if r.format == jsonFormat {
 		return printJSON(out, report)
 	}
-	var text strings.Builder
-	counts := map[workflow.Action]int{}
+	var text bytes.Buffer
 	for _, e := range report.Entries {
-		if counts[e.Action]++; e.Action != workflow.Unchanged || len(report.Entries) < longReport {
+		if e.Action != workflow.Unchanged || len(report.Entries) < longReport {
 			fmt.Fprintln(&text, e)
 		}
 	}
-	var totals []string
-	for _, action := range []workflow.Action{workflow.Created, workflow.Updated, workflow.Recreated, workflow.Deleted, workflow.Kept, workflow.Unchanged} {
-		if counts[action] > 0 {
-			totals = append(totals, fmt.Sprintf("%d %s", counts[action], action))
-		}
-	}
-	summary := cmp.Or(strings.Join(totals, ", "), "nothing to do")
-	if report.DryRun {
-		summary += " (dry run: nothing was written)"
-	}
 	if withTotals {
-		fmt.Fprintln(&text, summary)
+		fmt.Fprintln(&text, totals(report))
 	}
-	_, err := io.WriteString(out, text.String())
-	for _, warning := range report.Warnings {
-		fmt.Fprintln(r.cmd.ErrOrStderr(), "warning:", redact.Lines(warning))
-	}
+	_, err := text.WriteTo(out)
+	warn(r.cmd, report.Warnings...)
 	return err
 }
 
-// progressBar keeps one line of a terminal up to date.
-type progressBar struct {
-	out   io.Writer
-	drawn time.Time
+// totals is the last line of a text report.
+func totals(report workflow.Report) string {
+	counts := map[workflow.Action]int{}
+	for _, e := range report.Entries {
+		counts[e.Action]++
+	}
+	var parts []string
+	for _, action := range []workflow.Action{workflow.Created, workflow.Updated, workflow.Recreated, workflow.Deleted, workflow.Kept, workflow.Unchanged} {
+		if counts[action] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[action], action))
+		}
+	}
+	line := cmp.Or(strings.Join(parts, ", "), "nothing to do")
+	if report.DryRun {
+		line += " (dry run: nothing was written)"
+	}
+	return line
 }
 
 const eraseLine = "\r\x1b[K"
 
-func (b *progressBar) show(p workflow.Progress) {
-	if p.Entry != nil && time.Since(b.drawn) < 100*time.Millisecond {
+// showProgress keeps one line of a terminal up to date.
+func (r *runner) showProgress(p workflow.Progress) {
+	if p.Entry != nil && time.Since(r.drawn) < 100*time.Millisecond {
 		return
 	}
-	b.drawn = time.Now()
-	if p.Total == 0 {
-		fmt.Fprintf(b.out, "%s%s ...", eraseLine, redact.Line(p.Task))
-		return
+	r.drawn = time.Now()
+	done := " ..."
+	if p.Total > 0 {
+		done = fmt.Sprintf(": %d of %d objects", p.Done, p.Total)
 	}
-	fmt.Fprintf(b.out, "%s%s: %d of %d objects", eraseLine, redact.Line(p.Task), p.Done, p.Total)
+	r.cmd.PrintErr(eraseLine + redact.Line(p.Task) + done)
 }
 
-func (b *progressBar) clear() {
-	if !b.drawn.IsZero() {
-		fmt.Fprint(b.out, eraseLine)
+func (r *runner) clearProgress() {
+	if !r.drawn.IsZero() {
+		r.cmd.PrintErr(eraseLine)
 	}
 }

@@ -2,18 +2,22 @@ package main
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func tokenCommand() *cobra.Command {
-	return group("token", "Create, list and delete bootstrap tokens", tokenCreate(), tokenList(), tokenDelete(), tokenPrune())
+	return group("token", "Create, list and delete bootstrap tokens", tokenCreate(), tokenDelete(), tokenPrune(),
+		lister(&cobra.Command{Use: "list", Short: "List all tokens, without their secrets"}, listTokens))
 }
 
 func tokenCreate() *cobra.Command {
@@ -27,7 +31,7 @@ func tokenCreate() *cobra.Command {
 			return err
 		}
 		if len(issue.Spec.Groups) == 0 {
-			return usage(errors.New("--groups: name at least one, or say " + tokens.None))
+			return usagef("--groups: name at least one, or say %s", tokens.None)
 		}
 		client, err := conn.client()
 		if err != nil {
@@ -38,35 +42,26 @@ func tokenCreate() *cobra.Command {
 	return cmd
 }
 
-func tokenList() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List all tokens, without their secrets", Args: cobra.NoArgs}
-	conn, format := connectionFlags(cmd), formatFlag(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		client, err := conn.client()
-		if err != nil {
-			return err
-		}
-		stored, err := tokens.List(cmd.Context(), client)
-		if err != nil {
-			return err
-		}
-		return printList(cmd.OutOrStdout(), *format, stored, []string{"ID", "EXPIRES", "USAGES", "GROUPS", "DESCRIPTION"}, func(s tokens.Stored) []string {
-			return []string{s.ID, expiry(s, time.Now()), cmp.Or(strings.Join(s.Usages, ","), "-"), cmp.Or(strings.Join(s.Groups, ","), "-"), cmp.Or(s.Description, "-")}
-		})
+func listTokens(cmd *cobra.Command, client kubernetes.Interface, f format) error {
+	stored, err := tokens.List(cmd.Context(), client)
+	if err != nil {
+		return err
 	}
-	return cmd
+	return printList(cmd.OutOrStdout(), f, stored, []string{"ID", "EXPIRES", "USAGES", "GROUPS", "DESCRIPTION"}, func(s tokens.Stored) []string {
+		return []string{s.ID, expiry(s), cmp.Or(strings.Join(s.Usages, ","), "-"), cmp.Or(strings.Join(s.Groups, ","), "-"), cmp.Or(s.Description, "-")}
+	})
 }
 
-func expiry(s tokens.Stored, now time.Time) string {
+func expiry(s tokens.Stored) string {
 	switch {
 	case s.Problem != "":
 		return "invalid: " + s.Problem
 	case s.Expires == nil:
 		return "never"
-	case s.Expired(now):
+	case s.Expired(time.Now()):
 		return "expired"
 	}
-	return "in " + duration.HumanDuration(s.Expires.Sub(now))
+	return "in " + humanDuration(time.Until(*s.Expires))
 }
 
 func tokenDelete() *cobra.Command {
@@ -81,4 +76,46 @@ func tokenPrune() *cobra.Command {
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, tokens.Prune()) }
 	return cmd
+}
+
+// issuer holds the flags for a new token, which it prints alone or in its register command.
+type issuer struct {
+	bootstrap.IssueOptions
+	cmd *cobra.Command
+}
+
+func issueFlags(cmd *cobra.Command) *issuer {
+	i := &issuer{cmd: cmd}
+	i.Deliver = i.print
+	flags := cmd.Flags()
+	flags.BoolVar(&i.Register, "print-register-command", false, "print the karmadactl register command for a new token, once it would work")
+	flags.DurationVar(&i.Spec.TTL, "ttl", tokens.DefaultTTL, "how long the token lives; 0 for ever")
+	flags.StringVar(&i.ClusterName, "cluster-name", "", "cluster `name` to put in the register command")
+	flags.StringVar(&i.AgentImage, "agent-image", "", "karmada-agent `image` to put in the register command, for a private registry")
+	flags.DurationVar(&i.Wait, "timeout", time.Minute, "how long to wait for each thing that the register command needs")
+	return i
+}
+
+// check refuses bad flags, and those of the dependents that would be ignored.
+func (i *issuer) check(dependents ...string) error {
+	const flag = "print-register-command"
+	return cmp.Or(onlyWith(i.cmd, flag, i.cmd.Flags().Changed(flag), dependents...), i.Validate())
+}
+
+// run runs the tasks before, then stores a new token and prints it.
+func (i *issuer) run(r *runner, client kubernetes.Interface, before []workflow.Task) error {
+	i.Before, i.Spec.NeverExpire = before, i.Spec.TTL == 0
+	return r.finish(bootstrap.Issue(i.cmd.Context(), client, i.IssueOptions, r.options()...))
+}
+
+func (i *issuer) print(command bootstrap.Command) (err error) {
+	output := command.Token.Reveal()
+	if i.Register {
+		if output, err = command.Register(); err != nil {
+			return err
+		}
+		warn(i.cmd, doctor.TryCommand(i.cmd.Context(), command)...)
+	}
+	_, err = fmt.Fprintln(i.cmd.OutOrStdout(), output)
+	return err
 }
