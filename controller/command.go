@@ -53,8 +53,8 @@ func (k *keeper) keepCommand(ctx context.Context) error {
 	if !k.command.wanted {
 		return k.dropCommand(ctx)
 	}
-	recorded, err := rbac.RecordedGenerator(ctx, k.Interface)
-	if k.Recipe.Generator == rbac.None || err == nil && recorded.Mode == rbac.None {
+	recorded, err := bootstrap.ReadChoices(ctx, k.Interface)
+	if k.Recipe.Generator == rbac.None || err == nil && recorded.Generator == rbac.None {
 		return k.refuseCommand(ctx, bootstrap.ErrNoGenerator)
 	}
 	if err != nil {

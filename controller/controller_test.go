@@ -66,7 +66,7 @@ func keepsOneControlPlane(t *testing.T, admin, own *rest.Config) {
 		tu.Must(client.CoreV1().ConfigMaps("kube-public").Patch(ctx, "cluster-info", types.MergePatchType, []byte(`{"data":{"kubeconfig":"?"}}`), metav1.PatchOptions{}))(t)
 		tu.Must(client.RbacV1().ClusterRoleBindings().Patch(ctx, "system:karmada:agent-bootstrap", types.MergePatchType, []byte(`{"subjects":[]}`), metav1.PatchOptions{}))(t)
 		awaitRight(t, client, info)
-		tu.Equal(t, tu.Must(rbac.RecordedGenerator(ctx, client))(t).Mode, rbac.Confined)
+		tu.Equal(t, tu.Must(bootstrap.ReadChoices(ctx, client))(t).Generator, rbac.Confined)
 		tu.AwaitEvent(t, client, "cluster-info Normal BootstrapRepaired", "system:karmada:agent-bootstrap")
 	})
 	t.Run("it makes no request while nothing of its own changes", func(t *testing.T) {

@@ -108,8 +108,8 @@ func awaitRight(t *testing.T, client kubernetes.Interface, info clusterinfo.Info
 func awaitMode(t *testing.T, client kubernetes.Interface, mode rbac.Mode) {
 	t.Helper()
 	tu.AwaitText(t, func() (string, error) {
-		recorded, err := rbac.RecordedGenerator(t.Context(), client)
-		return string(recorded.Mode), err
+		recorded, err := bootstrap.ReadChoices(t.Context(), client)
+		return string(recorded.Generator), err
 	}, string(mode))
 }
 

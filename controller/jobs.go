@@ -11,6 +11,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -91,13 +92,13 @@ func (k *keeper) pruneAtExpiry(token tokens.Stored) {
 }
 
 func (k *keeper) measureExpiry(ctx context.Context) error {
-	records, err := invite.Certificates(ctx, k.Interface)
+	members, err := fleet.List(ctx, k.Interface, fleet.CertificatePart)
 	if err != nil {
 		return err
 	}
 	var agents, cas []int64
-	for _, record := range records {
-		agents = append(agents, record.NotAfter.Unix())
+	for _, member := range members {
+		agents = append(agents, member.Certificate.NotAfter.Unix())
 	}
 	k.expires("agent", agents)
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,8 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -35,7 +35,7 @@ system:karmada:agent:NAME:ID. If the control plane has lost that, give it in pla
 	cmd.Flags().BoolVar(&opts.Restore, "restore", false, "undo a removal, so that the old certificate has its rights again")
 	run := agentFlags(cmd, rbac.ValidateClusterName)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return withHints(run(args, func(names ...string) workflow.Task { return bootstrap.Agents(opts, names...) }),
+		return withHints(run(args, func(names ...string) workflow.Task { return rbac.Agents(opts, names...) }),
 			hint{rbac.ErrRemoved, "`karmada-bootstrap invite NAME` admits the cluster with a new certificate. For an agent that has joined since, give the user name in its 403s. Only if the removal was a mistake, pass --restore"},
 			hint{rbac.ErrOtherUser, "`karmada-bootstrap doctor --cluster-name NAME` says whether that agent is running. A rebuilt member needs `karmada-bootstrap invite NAME --rejoin`. Only if this user is the member's real agent, pass --restore"})
 	}
@@ -55,7 +55,7 @@ restart every replica of karmada-apiserver.
 For a member that is gone for good, --delete-cluster deletes the Cluster too.
 A member that still runs leaves by itself, with "member leave".`,
 	}
-	var opts invite.RemoveOptions
+	var opts fleet.RemoveOptions
 	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
 	cmd.Flags().BoolVar(&opts.DeleteCluster, "delete-cluster", false, "also delete the Cluster, which must not be Ready")
 	cmd.Flags().BoolVar(&opts.DeleteWorkloads, "delete-workloads", false, "go on although workloads are placed on the cluster")
@@ -69,10 +69,10 @@ A member that still runs leaves by itself, with "member leave".`,
 		if !opts.DeleteCluster && (opts.DeleteWorkloads || cmd.Flags().Changed("wait")) {
 			return usagef("--delete-workloads and --wait need --delete-cluster")
 		}
-		return withHints(run(args, func(names ...string) workflow.Task { return invite.Remove(opts, names...) }),
-			hint{invite.ErrUnknown, "nothing was changed; `karmada-bootstrap agent list` has the names. To shut out the certificate of a member that has left no trace, give its user name, system:karmada:agent:NAME"},
-			hint{invite.ErrWorkloads, "nothing was changed; pass --delete-workloads to go on"},
-			hint{invite.ErrStillReady, "run `karmada-bootstrap member leave` on it; or shut it out without --delete-cluster, and run this again once it is not Ready, in about a minute"})
+		return withHints(run(args, func(names ...string) workflow.Task { return fleet.Remove(opts, names...) }),
+			hint{fleet.ErrUnknown, "nothing was changed; `karmada-bootstrap agent list` has the names. To shut out the certificate of a member that has left no trace, give its user name, system:karmada:agent:NAME"},
+			hint{fleet.ErrWorkloads, "nothing was changed; pass --delete-workloads to go on"},
+			hint{fleet.ErrStillReady, "run `karmada-bootstrap member leave` on it; or shut it out without --delete-cluster, and run this again once it is not Ready, in about a minute"})
 	}
 	return cmd
 }
@@ -85,7 +85,7 @@ namespace, as "karmadactl unregister" leaves them. A member that is yet to join 
 Unlike "agent remove", this shuts nobody out: the name can register again.`,
 	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, invite.Prune()) }
+	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, fleet.Prune()) }
 	return cmd
 }
 
@@ -108,71 +108,64 @@ func agentFlags(cmd *cobra.Command, check func(string) error) func(args []string
 
 // agentRow is one item of agent list.
 type agentRow struct {
-	rbac.AgentStatus
+	Name string `json:"name"`
+	*fleet.Rights
+	// Cluster is present, absent or unknown.
+	Cluster     string                 `json:"cluster"`
 	Ready       metav1.ConditionStatus `json:"ready,omitempty"`
 	Heartbeat   *time.Time             `json:"heartbeat,omitempty"`
-	Invitation  *invite.Status         `json:"invitation,omitempty"`
-	Certificate *invite.Certificate    `json:"certificate,omitempty"`
+	Invitation  *fleet.Invitation      `json:"invitation,omitempty"`
+	Certificate *fleet.Certificate     `json:"certificate,omitempty"`
 }
 
+// unknown stands for what the caller may not read, or nobody has recorded.
+const unknown = "unknown"
+
 func listAgents(cmd *cobra.Command, client kubernetes.Interface, f format) error {
-	agents, err := rbac.ListAgents(cmd.Context(), client)
-	if err != nil {
+	members, err := fleet.List(cmd.Context(), client)
+	// The rights are worth showing to a caller who may read nothing else.
+	var unread fleet.Unread
+	if err != nil && !errors.As(err, &unread) {
 		return err
 	}
-	members, err := invite.Fleet(cmd.Context(), client)
-	if cmd.Context().Err() != nil {
-		return cmd.Context().Err()
+	if err := cmp.Or(unread[fleet.RightsPart], cmd.Context().Err()); err != nil {
+		return err
 	}
-	// The rights are worth showing to a caller who may read nothing else.
-	unread := map[string]bool{}
-	if failures, ok := err.(interface{ Unwrap() []error }); ok {
-		for _, failure := range failures.Unwrap() {
-			cmd.PrintErrln("warning: some columns are unknown:", printable(failure.Error()))
-			if request := (*workflow.Error)(nil); errors.As(failure, &request) {
-				unread[request.Ref.Resource] = true
-			}
+	for _, failure := range unread.Unwrap() {
+		warn(cmd, "some columns are unknown: "+printable(failure.Error()))
+	}
+	rows := []agentRow{}
+	for _, m := range members {
+		row := agentRow{m.Name, m.Rights, "absent", "", m.Heartbeat, m.Invitation, m.Certificate}
+		if m.Cluster != nil {
+			row.Cluster, row.Ready = "present", m.Cluster.Ready.Status
+		} else if unread[fleet.ClusterPart] != nil {
+			row.Cluster = unknown
+		}
+		if m.Rights != nil {
+			rows = append(rows, row)
 		}
 	}
 	header := []string{"NAME", "CLUSTER", "RIGHTS", "READY", "HEARTBEAT", "INVITATION", "CERT-EXPIRES", "CERT-ISSUER"}
-	return printList(cmd.OutOrStdout(), f, agentRows(agents, members), header, func(row agentRow) []string { return row.cells(unread) })
+	return printList(cmd.OutOrStdout(), f, rows, header, func(row agentRow) []string { return row.cells(unread) })
 }
 
-func agentRows(agents []rbac.AgentStatus, members []invite.Member) []agentRow {
-	byName := make(map[string]invite.Member, len(members))
-	for _, m := range members {
-		byName[m.Name] = m
-	}
-	rows := make([]agentRow, len(agents))
-	for i, agent := range agents {
-		m := byName[agent.Name]
-		rows[i] = agentRow{AgentStatus: agent, Heartbeat: m.Heartbeat, Invitation: m.Invitation, Certificate: m.Certificate}
-		if m.Cluster != nil {
-			rows[i].Ready = m.Cluster.Ready.Status
-		}
-	}
-	return rows
-}
-
-// cells tells "none" from "unknown" by the resources that could not be listed.
-func (r agentRow) cells(unread map[string]bool) []string {
-	const unknown = "unknown"
-	missing := func(resource string) string {
-		if unread[resource] {
+// cells tells "none" from "unknown" by the parts that could not be listed.
+func (r agentRow) cells(unread fleet.Unread) []string {
+	missing := func(part fleet.Part) string {
+		if unread[part] != nil {
 			return unknown
 		}
 		return "none"
 	}
-	ready, heartbeat, invitation, expires, issuer := missing("clusters"), missing("leases"), missing("secrets"), unknown, unknown
-	if r.Ready != "" {
-		ready = string(r.Ready)
-	}
+	ready := cmp.Or(string(r.Ready), missing(fleet.ClusterPart))
+	heartbeat, invitation, expires, issuer := missing(fleet.HeartbeatPart), missing(fleet.InvitationPart), unknown, unknown
 	if r.Heartbeat != nil {
 		heartbeat = humanDuration(time.Since(*r.Heartbeat)) + " ago"
 	}
 	if status := r.Invitation; status != nil {
 		invitation = string(status.State)
-		if status.State == invite.Open && !status.Expires.IsZero() {
+		if status.State == fleet.Open && !status.Expires.IsZero() {
 			invitation += " for " + humanDuration(time.Until(status.Expires))
 		}
 		if status.Rejoin {
@@ -188,10 +181,11 @@ func (r agentRow) cells(unread map[string]bool) []string {
 			issuer += fmt.Sprintf(" (key %.8s)", c.IssuerKeyID)
 		}
 	}
-	return []string{r.Name, string(r.Cluster), rights(r.AgentStatus), ready, heartbeat, invitation, expires, issuer}
+	return []string{r.Name, r.Cluster, r.summary(), ready, heartbeat, invitation, expires, issuer}
 }
 
-func rights(a rbac.AgentStatus) string {
+// summary is the column RIGHTS.
+func (r agentRow) summary() string {
 	var parts []string
 	add := func(label string, lines []string) {
 		if len(lines) > 1 {
@@ -200,15 +194,15 @@ func rights(a rbac.AgentStatus) string {
 			parts = append(parts, label+": "+lines[0])
 		}
 	}
-	if a.Removed {
+	if r.Removed {
 		parts = append(parts, "removed")
 	}
-	add("lacking", a.Lacks)
-	add("too wide", a.Excess)
+	add("lacking", r.Lacks)
+	add("too wide", r.Excess)
 	switch {
 	case len(parts) > 0:
 		return strings.Join(parts, "; ")
-	case a.User == "":
+	case r.User == "":
 		return "unbound"
 	}
 	return "complete"

@@ -42,7 +42,7 @@ func TestAgent(t *testing.T) {
 	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "a present removed Unknown none", "b absent complete none none none unknown unknown\n")
 	cp.Delete(t, tu.Named("ClusterRole", "", "karmada-bootstrap:removed-agents"))
 	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "a present lacking: ", "and 5 more Unknown none")
-	tu.Equal(t, len(decode[[]rbac.AgentStatus](t, call(t, 0, "agent list -o json").stdout)), 2)
+	tu.Equal(t, len(decode[[]agentRow](t, call(t, 0, "agent list -o json").stdout)), 2)
 }
 
 func TestAgentsGoInTheRecordedNamespaceAndAnyCanBeRemoved(t *testing.T) {

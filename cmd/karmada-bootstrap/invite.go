@@ -96,7 +96,7 @@ func (i *inviter) check(names []string) error {
 	} else if err := i.agent.needDeploy("agent-image"); err != nil {
 		return err
 	}
-	return i.opts.ValidateAll(names)
+	return i.opts.Validate(names...)
 }
 
 // invited is one item of invite's JSON. After a dry run it has only the cluster.
