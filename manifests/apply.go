@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -35,7 +37,8 @@ func (s execution) apply(ctx context.Context, manifests []Manifest) error {
 	for i, m := range manifests {
 		if !defined[m.Object.GroupVersionKind().GroupKind()].known {
 			plans[i], err = s.plan(ctx, m, slices.Contains(missing, m.Ref.Namespace))
-			if found.add(m.blame(err)); found.stopped || err != nil && !isMalformed(err) {
+			found.add(m.blame(err))
+			if found.stopped || err != nil && !apply.Malformed(err) {
 				break
 			}
 		}
@@ -85,10 +88,7 @@ func (s execution) missingNamespaces(ctx context.Context, manifests []Manifest) 
 			continue
 		}
 		asked[name] = true
-		err := workflow.Do(ctx, "get", workflow.Ref{Resource: "namespaces", Kind: "Namespace", Name: name}, func() error {
-			_, err := request.Once(s.Client).CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-			return err
-		})
+		_, err := api.Get[*corev1.Namespace](ctx, s.Client, "", name)
 		// A caller confined to one namespace may not read it, and can still work in it.
 		if apierrors.IsNotFound(err) {
 			missing = append(missing, name)

@@ -151,8 +151,7 @@ func (r removal) takenWith(owners []types.UID) (by workflow.Ref, goes bool) {
 
 // findCustomObjects names the objects that would go with a CRD, and are not meant to.
 func (r removal) findCustomObjects(ctx context.Context, crd *unstructured.Unstructured) ([]string, error) {
-	_, source := r.engine()
-	names, err := source.ObjectsOf(ctx, crd, func(_ apply.Key, obj apply.Object) bool { return r.going[obj.GetUID()] == workflow.Ref{} })
+	names, err := r.source.ObjectsOf(ctx, crd, func(_ apply.Key, obj apply.Object) bool { return r.going[obj.GetUID()] == workflow.Ref{} })
 	if err != nil {
 		d := apply.Defines(crd)
 		return nil, &workflow.Error{Verb: "list", Ref: workflow.Ref{Group: d.Kind.Group, Resource: d.Resource, Kind: d.Kind.Kind}, Err: err}

@@ -19,14 +19,12 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -82,6 +80,9 @@ func Task(name string, client dynamic.Interface, manifests []Manifest, opts Opti
 	if _, err := resolve(manifests, opts, noServer, leaveOut); err != nil {
 		return workflow.Invalid(name, err)
 	}
+	source := apply.Dynamic(client, nil)
+	// Every plan rests on a dry run, so the client has to be a real one.
+	source.MaybeFake = false
 	with := func(do func(execution, context.Context, []Manifest) error) func(context.Context, *workflow.Step) error {
 		return func(ctx context.Context, step *workflow.Step) error {
 			if client == nil {
@@ -92,49 +93,59 @@ func Task(name string, client dynamic.Interface, manifests []Manifest, opts Opti
 			if owner := step.Labels[workflow.OwnerLabel]; owner != "" {
 				manager += "@" + owner
 			}
-			return do(execution{step, client, opts, manager}, ctx, manifests)
+			return do(execution{step, source, opts, manager}, ctx, manifests)
 		}
 	}
-	objects := func(unknown onUnknown) func() ([]workflow.Object, error) {
-		return func() ([]workflow.Object, error) {
-			resolved, err := resolve(manifests, opts, noServer, unknown)
-			objs := make([]workflow.Object, len(resolved))
-			for i, m := range resolved {
-				objs[i] = m.Object
-			}
-			return objs, err
-		}
+	return workflow.Func(name, with(execution.apply), declared(name, manifests, opts)...).WithRemoval(with(execution.remove))
+}
+
+// declared returns a task for each manifest, which keeps them in their order.
+func declared(name string, manifests []Manifest, opts Options) []workflow.Task {
+	// A kind whose scope only a server knows can be run, and cannot be rendered.
+	resolved, unknownErr := resolve(manifests, opts, noServer, unknownOffline)
+	var refuse func(_, _ apply.Verbatim) ([]string, error)
+	if unknownErr != nil {
+		refuse = func(_, _ apply.Verbatim) ([]string, error) { return nil, unknownErr }
+		// Any other problem is reported by the run, which has the server's word on each kind.
+		resolved, _ = resolve(manifests, opts, noServer, asWritten)
 	}
-	return workflow.Func(name, with(execution.apply)).WithRemoval(with(execution.remove)).
-		WithRender(objects(unknownOffline)).WithDeclared(objects(asWritten))
+	tasks := []workflow.Task{workflow.Objects(name)}
+	for _, m := range resolved {
+		tasks = append(tasks, workflow.ObjectWithRule(name, apply.Verbatim{Unstructured: m.Object}, refuse))
+	}
+	return tasks
 }
 
 // execution is one run of a Task.
 type execution struct {
 	*workflow.Step
-	dynamic dynamic.Interface
+	source  *apply.Source
 	opts    Options
 	manager string
 }
 
-func (s execution) resource(m Manifest) dynamic.ResourceInterface {
-	return s.dynamic.Resource(m.Object.GroupVersionKind().GroupVersion().WithResource(m.Ref.Resource)).Namespace(m.Ref.Namespace)
+func (m Manifest) kind() *apply.Kind {
+	return apply.NewKind(m.Object.GroupVersionKind(), m.Ref.Resource, m.Ref.Namespace != "")
+}
+
+// request has do make a request for m's object, and retries it.
+func (s execution) request(ctx context.Context, verb string, m Manifest, do func(apply.Client) (apply.Object, error)) (result *unstructured.Unstructured, err error) {
+	err = workflow.Do(ctx, verb, m.Ref, func() error {
+		obj, err := do(m.kind().Client(nil, s.source, m.Ref.Namespace))
+		result, _ = obj.(*unstructured.Unstructured)
+		return err
+	})
+	return result, err
 }
 
 // engine returns the run through which objects are deleted and noted for an undo, as declared ones are.
-func (s execution) engine() (*apply.Run, *apply.Source) {
-	run := &apply.Run{Client: s.Client, Labels: s.Labels, Removing: true, DryRun: s.DryRun, All: s.All, Memory: &apply.Memory{}}
-	return run, apply.Dynamic(s.dynamic, nil)
+func (s execution) engine() apply.Run {
+	return apply.Run{Source: s.source, Labels: s.Labels, Removing: true, DryRun: s.DryRun, All: s.All, Memory: &apply.Memory{}}
 }
 
 // get returns nil if there is no such object.
-func (s execution) get(ctx context.Context, m Manifest) (live *unstructured.Unstructured, err error) {
-	err = workflow.Do(ctx, "get", m.Ref, func() (err error) {
-		live, err = request.SendOnce(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
-			return s.resource(m).Get(ctx, m.Ref.Name, metav1.GetOptions{})
-		})
-		return err
-	})
+func (s execution) get(ctx context.Context, m Manifest) (*unstructured.Unstructured, error) {
+	live, err := s.request(ctx, "get", m, func(c apply.Client) (apply.Object, error) { return c.Get(ctx, m.Ref.Name) })
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

@@ -5,14 +5,11 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -48,17 +45,14 @@ func (s execution) plan(ctx context.Context, m Manifest, namespaceIsMissing bool
 	}
 	m.Object.SetLabels(labels)
 
+	if live == nil {
+		_, err := s.patch(ctx, m, func(c apply.Client, obj apply.Object) (apply.Object, error) {
+			return nil, c.Judge(ctx, nil, s.source, obj, namespaceIsMissing)
+		})
+		return p, err
+	}
 	// Only the server knows what an apply would change, after defaults and merging.
-	var next *unstructured.Unstructured
-	if namespaceIsMissing {
-		err = s.tryElsewhere(ctx, m)
-	} else {
-		next, err = s.send(ctx, m, metav1.DryRunAll)
-	}
-	if live == nil && !isMalformed(err) {
-		// Any other refusal may be for want of a role or an account that comes before it.
-		return p, ctx.Err()
-	}
+	next, err := s.send(ctx, m, metav1.DryRunAll)
 	if err != nil {
 		return p, err
 	}
@@ -70,7 +64,7 @@ func (s execution) plan(ctx context.Context, m Manifest, namespaceIsMissing bool
 	case len(p.Diff) > 0 && takenOver:
 		p.Action, p.Note = workflow.Kept, apply.TakenOverNote
 	case len(p.Diff) > 0:
-	case !takenOver && (managed || s.otherSet(live) != "") && !reflect.DeepEqual(fieldsOf(live, s.manager), fieldsOf(next, s.manager)):
+	case !takenOver && (managed || s.otherSet(live) != "") && !reflect.DeepEqual(s.ownFields(live), s.ownFields(next)):
 		// Without this write, another set could take away what this one declares.
 		p.Note = "only the record of what this set declares"
 	default:
@@ -79,27 +73,17 @@ func (s execution) plan(ctx context.Context, m Manifest, namespaceIsMissing bool
 	return p, nil
 }
 
-// tryElsewhere has the server validate an object whose namespace does not exist
-// yet, by a dry run in the default namespace. In its own it would only be told
-// that the namespace is missing, and after a pause.
-func (s execution) tryElsewhere(ctx context.Context, m Manifest) error {
-	moved := Manifest{Object: m.Object.DeepCopy(), Ref: m.Ref}
-	moved.Ref.Namespace = metav1.NamespaceDefault
-	moved.Object.SetNamespace(metav1.NamespaceDefault)
-	result, err := s.send(ctx, moved, metav1.DryRunAll)
-	// An apply merges with an object of the same name there. A create is validated alone.
-	if apierrors.IsInvalid(err) || err == nil && result.GetResourceVersion() != "" {
-		_, err = s.request(ctx, moved, func(ctx context.Context, obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-			return s.resource(moved).Create(ctx, obj, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		})
+// diff names the fields that differ.
+func diff(live, next *unstructured.Unstructured, withStatus bool) []string {
+	live, next = live.DeepCopy(), next.DeepCopy()
+	for _, obj := range []*unstructured.Unstructured{live, next} {
+		// These change by themselves, or with no change in meaning.
+		for _, field := range []string{"resourceVersion", "generation", "managedFields"} {
+			unstructured.RemoveNestedField(obj.Object, "metadata", field)
+		}
+		if !withStatus {
+			delete(obj.Object, "status")
+		}
 	}
-	if failed := (*workflow.Error)(nil); errors.As(err, &failed) {
-		failed.Ref = m.Ref
-	}
-	return err
-}
-
-// isMalformed reports whether the server refused an object for what it is, and not by a policy.
-func isMalformed(err error) bool {
-	return apierrors.IsInvalid(err) && !strings.Contains(err.Error(), "denied") || request.Undecodable(err)
+	return apply.DiffFields(live.Object, next.Object)
 }

@@ -53,10 +53,10 @@ func (s execution) remove(ctx context.Context, manifests []Manifest) error {
 		}
 	}
 
-	run, source := s.engine()
+	run := s.engine()
 	for _, t := range targets {
 		if t.action == apply.Deleted {
-			result, err := run.Delete(ctx, source, t.Ref.Resource, t.live)
+			result, err := run.Delete(ctx, t.kind(), t.live)
 			if failure := (*apply.RequestError)(nil); errors.As(err, &failure) {
 				return &workflow.Error{Verb: failure.Verb, Ref: t.Ref, Err: failure.Err}
 			}
@@ -90,13 +90,12 @@ func (s execution) release(ctx context.Context, t target) error {
 	if action, _ := apply.Removal(apply.Ref(t.Ref), t.live, t.live.GetLabels(), false); action != apply.Deleted {
 		return nil
 	}
-	return s.patchLive(ctx, t.Manifest, func(live *unstructured.Unstructured) ([]byte, error) {
-		i := slices.IndexFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == s.manager })
-		if i < 0 {
+	return s.editManagedFields(ctx, t.Manifest, func(c apply.Client, live apply.Object) (apply.Object, error) {
+		entries := live.GetManagedFields()
+		rest := slices.DeleteFunc(slices.Clone(entries), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == s.manager })
+		if len(rest) == len(entries) {
 			return nil, nil
 		}
-		// The version makes the patch conflict if the entries have moved.
-		const patch = `[{"op": "replace", "path": "/metadata/resourceVersion", "value": %q}, {"op": "remove", "path": "/metadata/managedFields/%d"}]`
-		return fmt.Appendf(nil, patch, live.GetResourceVersion(), i), nil
+		return c.SetManagedFields(ctx, live, rest)
 	})
 }

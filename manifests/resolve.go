@@ -81,7 +81,8 @@ func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersion
 				return nil, err
 			}
 		}
-		if err = nil; !s.known {
+		err = nil
+		if !s.known {
 			if s, err = unknown(m, opts); err == nil && !s.known {
 				continue
 			}
@@ -160,7 +161,8 @@ func (m *Manifest) placeSubjects(opts Options) error {
 		}
 		// In a RoleBinding, a subject with no namespace has the binding's.
 		own, _ := subject["namespace"].(string)
-		if subject["namespace"] = opts.choose(cmp.Or(own, m.Ref.Namespace)); subject["namespace"] == "" {
+		subject["namespace"] = opts.choose(cmp.Or(own, m.Ref.Namespace))
+		if subject["namespace"] == "" {
 			return fmt.Errorf("%s names the ServiceAccount %q with %w; give it one, or give an install namespace", m.Ref, subject["name"], ErrNoNamespace)
 		}
 	}
@@ -182,7 +184,7 @@ func stageOf(m Manifest) stage {
 	switch m.Ref.Group + "/" + m.Ref.Resource {
 	case "/namespaces":
 		return namespaceStage
-	case crdKind.Group + "/customresourcedefinitions":
+	case apply.CRDKind.Group + "/customresourcedefinitions":
 		return crdStage
 	case "/serviceaccounts", "/configmaps", "/secrets", rbacv1.GroupName + "/roles", rbacv1.GroupName + "/clusterroles":
 		// The token controller deletes a token whose account is not there yet.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
 // scope is what must be known of a kind to place its objects. The zero value is a kind that is not known.
@@ -21,8 +20,6 @@ type scope struct {
 	namespaced bool
 }
 
-var crdKind = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
-
 // serverScopes asks the server once about each group and version.
 func serverScopes(ctx context.Context, client kubernetes.Interface) func(schema.GroupVersionKind) (scope, error) {
 	served := map[schema.GroupVersion][]metav1.APIResource{}
@@ -30,7 +27,7 @@ func serverScopes(ctx context.Context, client kubernetes.Interface) func(schema.
 		resources, asked := served[gvk.GroupVersion()]
 		if !asked {
 			var err error
-			if resources, err = clusters.Resources(ctx, request.Once(client), gvk.GroupVersion()); err != nil {
+			if resources, err = clusters.Resources(ctx, client, gvk.GroupVersion()); err != nil {
 				return scope{}, err
 			}
 			served[gvk.GroupVersion()] = resources
@@ -48,7 +45,7 @@ func serverScopes(ctx context.Context, client kubernetes.Interface) func(schema.
 func crdScopes(manifests []Manifest) map[schema.GroupKind]scope {
 	scopes := map[schema.GroupKind]scope{}
 	for _, m := range manifests {
-		if m.Object.GroupVersionKind().GroupKind() == crdKind {
+		if m.Object.GroupVersionKind().GroupKind() == apply.CRDKind {
 			d := apply.Defines(m.Object)
 			scopes[d.Kind] = scope{true, d.Resource, d.Namespaced}
 		}

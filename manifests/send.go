@@ -6,13 +6,11 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -20,7 +18,11 @@ import (
 func (s execution) write(ctx context.Context, m Manifest, p planned) error {
 	if p.Changed() && !s.DryRun {
 		if p.fromKubectl {
-			if err := s.takeOverFromKubectl(ctx, m); err != nil {
+			// `kubectl apply --server-side` does the same for itself.
+			err := s.editManagedFields(ctx, m, func(c apply.Client, live apply.Object) (apply.Object, error) {
+				return c.TakeOver(ctx, live, kubectlManager, s.manager)
+			})
+			if err != nil {
 				return err
 			}
 		}
@@ -29,8 +31,7 @@ func (s execution) write(ctx context.Context, m Manifest, p planned) error {
 			return err
 		}
 		if p.Action == workflow.Created {
-			run, source := s.engine()
-			apply.JournalOf(ctx).Created(run, source, m.Ref.Resource, stored)
+			apply.JournalOf(ctx).Created(s.engine(), m.kind(), stored)
 		}
 	}
 	s.Record(p.Entry)
@@ -38,24 +39,35 @@ func (s execution) write(ctx context.Context, m Manifest, p planned) error {
 }
 
 func (s execution) send(ctx context.Context, m Manifest, dryRun ...string) (*unstructured.Unstructured, error) {
-	return s.request(ctx, m, func(ctx context.Context, obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		return s.resource(m).Apply(ctx, m.Ref.Name, obj, metav1.ApplyOptions{FieldManager: s.manager, Force: true, DryRun: dryRun})
+	return s.patch(ctx, m, func(c apply.Client, obj apply.Object) (apply.Object, error) {
+		return c.Apply(ctx, obj, s.manager, dryRun...)
 	})
 }
 
-// request makes a request with m's object, and keeps a Secret's values out of its error.
-func (s execution) request(ctx context.Context, m Manifest, do func(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error)) (result *unstructured.Unstructured, err error) {
+// patch has do send m's object, and keeps a Secret's values out of the error.
+func (s execution) patch(ctx context.Context, m Manifest, do func(apply.Client, apply.Object) (apply.Object, error)) (_ *unstructured.Unstructured, err error) {
 	obj, secrets := m.Object, [][]byte(nil)
 	if m.isSecret() {
 		if obj, secrets, err = withPlainData(m); err != nil {
 			return nil, err
 		}
 	}
-	err = workflow.Do(ctx, "patch", m.Ref, func() (err error) {
-		result, err = request.SendOnce(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) { return do(ctx, obj) })
-		return redact.Error(err, slices.Values(secrets))
+	return s.request(ctx, "patch", m, func(c apply.Client) (apply.Object, error) {
+		result, err := do(c, obj)
+		return result, redact.Error(err, slices.Values(secrets))
 	})
-	return result, err
+}
+
+// editManagedFields calls edit with the object as it is now, and again after a conflict.
+func (s execution) editManagedFields(ctx context.Context, m Manifest, edit func(apply.Client, apply.Object) (apply.Object, error)) error {
+	_, err := s.request(ctx, "patch", m, func(c apply.Client) (apply.Object, error) {
+		live, err := c.Get(ctx, m.Ref.Name)
+		if err != nil {
+			return nil, err
+		}
+		return edit(c, live)
+	})
+	return err
 }
 
 // withPlainData returns the Secret with its stringData in data, and its values.

@@ -16,9 +16,9 @@
 // Namespaces, ConfigMaps, Secrets, ServiceAccounts, roles, validating admission
 // policies and their bindings are stored with nothing but the labels below. Their
 // rules, subjects and policy specs become exactly the declared ones, and keys of
-// data are only ever added or changed. An object of any other kind also gets an
-// annotation that names the declared fields, so that a field which is taken out
-// of the declaration is taken off the object.
+// data are only ever added or changed. An object of any other kind is written with
+// server-side apply, so a field that is taken out of the declaration is taken
+// off the object.
 //
 // # Whose an object is
 //
@@ -30,7 +30,7 @@
 //
 // # Requests
 //
-// The engine uses get, list, create, update and delete, so it works the same on
-// fake clients. It retries conflicts, throttling and transient errors within the
+// The engine works on client-go's and controller-runtime's fake clients too.
+// It retries conflicts, throttling and transient errors within the
 // limit of [RetryFor], returns a 403 at once, and never waits for a workload.
 package workflow

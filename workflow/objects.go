@@ -1,9 +1,11 @@
 package workflow
 
 import (
-	"context"
 	"errors"
 	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 )
@@ -20,8 +22,12 @@ func Objects(name string, objs ...Object) Task {
 
 // ObjectWithRule is [Objects] for one object whose right content depends on the
 // live one. The rule gets the live object, nil if there is none, and next, which
-// is what the engine would store. It may change next, and return lines to add
+// is what the engine would send. It may change next, and return lines to add
 // to the diff. Nothing is written if next then equals live.
+//
+// For a kind that is written with server-side apply, next holds only the declared
+// fields. To take away another writer's field, copy live into next and edit that:
+// it is then written with an update.
 //
 // A rule may be called more than once in a run, and must not change live.
 func ObjectWithRule[T Object](name string, obj T, rule func(live, next T) (diff []string, err error)) Task {
@@ -39,17 +45,17 @@ func ObjectWithRule[T Object](name string, obj T, rule func(live, next T) (diff 
 // What it creates gets neither [ManagedLabel] nor [OwnerLabel], so take it back
 // with a [Journal], and not with [Remove]. A dry run still reads.
 //
-// Such a caller cannot read the server, so a [Computed] task runs its offline tasks.
+// Such a caller cannot read the server, so a [Func] or a [Computed] task runs its declared tasks instead.
 func (t Task) CreateOnly() Task {
-	if len(t.offline) > 0 {
-		tasks := make([]Task, len(t.offline))
-		for i, offline := range t.offline {
-			tasks[i] = offline.CreateOnly()
-		}
-		return Computed(t.name, func(context.Context, *Step) ([]Task, error) { return tasks, nil }, tasks...).WithLabels(t.labels)
+	if len(t.declared) == 0 {
+		t.objects.createOnly = true
+		return t.ofObjects("CreateOnly")
 	}
-	t.createOnly = true
-	return t.ofObjects("CreateOnly")
+	tasks := make([]Task, len(t.declared))
+	for i, declared := range t.declared {
+		tasks[i] = declared.CreateOnly()
+	}
+	return Computed(t.name, always(tasks), tasks...).WithLabels(t.labels)
 }
 
 // BeforeUpdate returns t, a task of [Objects], with fn called for each object that
@@ -57,7 +63,7 @@ func (t Task) CreateOnly() Task {
 // installer has added, and must not change live. Nothing is written if next then
 // equals live. Calls may overlap, and may repeat.
 func (t Task) BeforeUpdate(fn func(live, next Object)) Task {
-	t.beforeUpdate = fn
+	t.objects.beforeUpdate = func(live, next apply.Object) { fn(live, next) }
 	return t.ofObjects("BeforeUpdate")
 }
 
@@ -69,115 +75,61 @@ func (t Task) ofObjects(method string) Task {
 	return t
 }
 
-// objects is what a task declares.
+// objects is the content of a task of Objects, or the problem with any task's input.
 type objects struct {
-	declared []apply.Declaration
-	err      error
-	rule     func(live, next apply.Object) ([]string, error)
-	source   *apply.Source
-	// given holds copies of the caller's objects if they must be declared again with a client.
-	given []Object
+	list []apply.Declaration
+	err  error
+	// redeclare is set after a failure, which the scheme of a client may cure.
+	redeclare func(*runtime.Scheme) objects
+
+	source       *apply.Source
+	createOnly   bool
+	beforeUpdate func(live, next apply.Object)
 }
 
-func declare(objs []Object, source *apply.Source, rule func(live, next apply.Object) ([]string, error)) objects {
-	o := objects{declared: make([]apply.Declaration, 0, len(objs)), rule: rule, source: source}
-	var (
-		problems    []error
-		needsClient bool
-	)
+func declare(objs []Object, types *runtime.Scheme, rule func(live, next apply.Object) ([]string, error)) objects {
+	o := objects{list: make([]apply.Declaration, 0, len(objs))}
 	for _, obj := range objs {
-		d, err := apply.Declare(obj, source)
-		if needsClient = needsClient || err != nil || d.Custom(); err != nil {
-			problems = append(problems, err)
+		d, err := apply.Declare(obj, types)
+		if err != nil {
+			o.err = errors.Join(o.err, err)
 			continue
 		}
 		if rule != nil {
 			d = d.WithRule(reflect.TypeOf(obj), rule)
 		}
-		o.declared = append(o.declared, d)
+		o.list = append(o.list, d)
 	}
-	o.err = errors.Join(problems...)
-	for i := 0; needsClient && i < len(objs); i++ {
+	if o.err == nil {
+		return o
+	}
+	objs = slices.Clone(objs)
+	for i, obj := range objs {
 		// An object that cannot be copied fails in the same way the next time.
-		copied, err := apply.Copy(objs[i])
-		if err != nil {
-			copied = objs[i]
+		if copied, err := apply.Copy(obj); err == nil {
+			objs[i] = copied
 		}
-		o.given = append(o.given, copied)
 	}
+	o.redeclare = func(types *runtime.Scheme) objects { return declare(objs, types, rule) }
 	return o
 }
 
-// Objects returns copies of the objects that t would create on an empty server,
-// each with its apiVersion and kind. A declared object of a built-in kind has
-// its Go type, and any other is Unstructured.
+// Objects returns copies of the objects that t declares, with their labels, apiVersion
+// and kind. No rule is called. An object of a built-in kind has its Go type.
 func (t Task) Objects() ([]Object, error) {
-	return t.collect(nil, nil, func(t Task) func() ([]Object, error) { return t.render })
-}
-
-// Declared is [Task.Objects] for a program that reasons about the objects, and
-// does not print them. It prefers [Task.WithDeclared] and the offline tasks of
-// [Computed] to [Task.WithRender], and every built-in kind has its Go type. A
-// plain [Func] declares nothing.
-func (t Task) Declared() ([]Object, error) {
-	objs, err := t.collect(nil, nil, func(t Task) func() ([]Object, error) {
-		if t.declares != nil || len(t.offline) > 0 {
-			return t.declares
+	var objs []Object
+	err := t.walk(nil, nil, func(t Task, labels map[string]string) error {
+		for _, d := range t.objects.list {
+			obj, err := apply.Typed(d.New(labels), false)
+			if err != nil {
+				return err
+			}
+			objs = append(objs, obj)
 		}
-		return t.render
+		return t.objects.err
 	})
-	for i := 0; i < len(objs) && err == nil; i++ {
-		objs[i], err = apply.TypedLoosely(objs[i])
-	}
 	if err != nil {
 		return nil, err
 	}
 	return objs, nil
-}
-
-// collect returns t's objects. They come from the function that choose returns for a task, if there is one.
-func (t Task) collect(outer map[string]string, owner *string, choose func(Task) func() ([]Object, error)) ([]Object, error) {
-	if err := t.problem(); err != nil {
-		return nil, err
-	}
-	labels, objs := t.labelsUnder(outer, owner), make([]Object, 0, len(t.objects.declared))
-	if t.createOnly {
-		labels = apply.WithoutOwnership(labels)
-	}
-	if fn := choose(t); fn != nil {
-		given, err := fn()
-		if err != nil {
-			return nil, err
-		}
-		for _, obj := range given {
-			if obj, err = apply.Labelled(obj, labels, t.objects.source); err != nil {
-				return nil, err
-			}
-			objs = append(objs, obj)
-		}
-		return objs, nil
-	}
-	for _, d := range t.objects.declared {
-		obj, err := d.New(labels)
-		if err != nil {
-			return nil, err
-		}
-		objs = append(objs, obj)
-	}
-	for _, inner := range t.offline {
-		more, err := inner.collect(labels, owner, choose)
-		if err != nil {
-			return nil, err
-		}
-		objs = append(objs, more...)
-	}
-	return objs, nil
-}
-
-// problem returns what is wrong with the input that t was made from.
-func (t Task) problem() error {
-	if t.err != nil {
-		return t.err
-	}
-	return t.objects.err
 }

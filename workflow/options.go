@@ -16,6 +16,8 @@ type Option func(*options)
 
 type options struct {
 	dryRun, all bool
+	// preview is true for a nested run that stays out of its parent's report.
+	preview     bool
 	skip        []string
 	progress    func(Progress)
 	concurrency int

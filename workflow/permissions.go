@@ -34,35 +34,32 @@ func (p Permission) String() string {
 }
 
 // Permissions returns, sorted, what a caller outside system:masters needs to
-// run, repair and remove the tasks. A [Func] adds only what it was given with
-// [Task.WithPermissions]. It fails if a task is invalid.
+// run, repair and remove the tasks. A [Func] adds what its declared tasks need, and
+// what it was given with [Task.WithPermissions]. It fails if a task is invalid.
 func Permissions(tasks []Task) ([]Permission, error) {
 	tasks, err := validate(tasks, newOptions(nil), false)
 	if err != nil {
 		return nil, err
 	}
-	var (
-		all    []Permission
-		memory apply.Memory
-	)
-	yetToExist := map[string]bool{}
-	for len(tasks) > 0 {
-		t := tasks[0]
-		if tasks = tasks[1:]; len(t.offline) > 0 {
-			tasks = slices.Concat(t.offline, tasks)
-		}
-		declared, err := apply.Resolve(context.Background(), nil, &memory, t.objects.declared)
-		if err != nil {
-			return nil, taskError(t.name, public(err))
-		}
+	var all []Permission
+	engine, yetToExist := apply.Run{Memory: &apply.Memory{}}, map[string]bool{}
+	add := func(t Task, _ map[string]string) error {
+		engine.Source = t.objects.source
+		declared, err := engine.Resolve(context.Background(), t.objects.list)
 		all = append(all, t.permissions...)
-		for _, p := range apply.Permissions(declared, t.createOnly) {
+		for _, p := range apply.Permissions(declared, t.objects.createOnly) {
 			all = append(all, Permission(p))
 		}
 		for _, d := range declared {
 			if d.IsNamespace() {
 				yetToExist[d.Ref().Name] = true
 			}
+		}
+		return err
+	}
+	for _, t := range tasks {
+		if err := t.walk(nil, nil, add); err != nil {
+			return nil, taskError(t.name, public(err))
 		}
 	}
 	for i, p := range all {

@@ -17,63 +17,55 @@ import (
 // Declared Secrets are left out. The report has those, as [Kept], and the tasks
 // that had nothing to render. Of the options, only [Skip] and [Owner] have an effect.
 func Render(w io.Writer, tasks []Task, opts ...Option) (Report, error) {
-	chosen := newOptions(opts)
-	r := renderer{options: newOptions(nil), report: Report{Entries: []Entry{}}}
-	r.skip, r.owner = chosen.skip, chosen.owner
-	tasks, err := validate(tasks, r.options, false)
+	report, o := Report{Entries: []Entry{}}, newOptions(opts)
+	tasks, err := validate(tasks, o, false)
 	if err != nil {
-		return r.report, err
+		return report, err
 	}
-	for _, t := range tasks {
-		if t.apply != nil && t.render == nil && len(t.offline) == 0 {
-			r.report.PassedOver = append(r.report.PassedOver, t.name)
-		} else if err := r.render(t.name, t, nil); err != nil {
-			return r.report, taskError(t.name, err)
+	var (
+		objs       []apply.Object
+		kinds      []*apply.Kind
+		configMaps = map[apply.Key]*corev1.ConfigMap{}
+	)
+	for _, task := range tasks {
+		if task.apply != nil && len(task.declared) == 0 {
+			report.Skipped = append(report.Skipped, task.name)
 		}
-	}
-	_, err = r.out.WriteTo(w)
-	return r.report, err
-}
-
-type renderer struct {
-	options
-	report Report
-	out    bytes.Buffer
-}
-
-// render adds t, which is the task of this name or one of its offline tasks.
-func (r *renderer) render(name string, t Task, outer map[string]string) error {
-	if t.render == nil && len(t.offline) > 0 {
-		for _, inner := range t.offline {
-			if err := r.render(name, inner, t.labelsUnder(outer, r.owner)); err != nil {
-				return err
+		err := task.walk(nil, o.owner, func(t Task, labels map[string]string) error {
+			for _, d := range apply.Ordered(t.objects.list) {
+				obj, err := d.Created(labels)
+				if err != nil {
+					return err
+				}
+				switch obj := obj.(type) {
+				case *corev1.Secret:
+					report.Entries = append(report.Entries, Entry{Task: task.name, Ref: Ref(d.Ref()), Action: Kept, Note: "Secrets are not rendered"})
+					continue
+				case *corev1.ConfigMap:
+					// In a run each task adds its keys, but with kubectl the last document would replace the others.
+					if first := configMaps[d.Key()]; first != nil {
+						first.Data, first.Annotations = apply.Overlay(first.Data, obj.Data), apply.Overlay(first.Annotations, obj.Annotations)
+						continue
+					}
+					configMaps[d.Key()] = obj
+				}
+				objs, kinds = append(objs, obj), append(kinds, d.Kind)
 			}
-		}
-		return nil
-	}
-	objs, err := t.collect(outer, r.owner, func(t Task) func() ([]Object, error) { return t.render })
-	if err != nil {
-		return invalid(err)
-	}
-	ordered := make([]apply.Object, len(objs))
-	for i, obj := range objs {
-		ordered[i] = obj
-	}
-	if t.render == nil {
-		apply.Order(ordered)
-	}
-	for _, obj := range ordered {
-		if _, ok := obj.(*corev1.Secret); ok {
-			ref := Ref{Resource: "secrets", Kind: "Secret", Namespace: obj.GetNamespace(), Name: obj.GetName()}
-			r.report.Entries = append(r.report.Entries, Entry{Task: name, Ref: ref, Action: Kept, Note: "Secrets are not rendered"})
-			continue
-		}
-		doc, err := apply.YAML(obj)
+			return nil
+		})
 		if err != nil {
-			return fmt.Errorf("render %q: %w", obj.GetName(), err)
+			return report, taskError(task.name, invalid(err))
 		}
-		r.out.WriteString("---\n")
-		r.out.Write(doc)
 	}
-	return nil
+	var out bytes.Buffer
+	for i, obj := range objs {
+		doc, err := kinds[i].YAML(obj)
+		if err != nil {
+			return report, fmt.Errorf("render %q: %w", obj.GetName(), err)
+		}
+		out.WriteString("---\n")
+		out.Write(doc)
+	}
+	_, err = out.WriteTo(w)
+	return report, err
 }

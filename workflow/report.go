@@ -71,8 +71,8 @@ func (e Entry) String() string {
 type Report struct {
 	DryRun  bool    `json:"dryRun"`
 	Entries []Entry `json:"entries"`
-	// PassedOver names the tasks that were skipped, since they had nothing to remove or render.
-	PassedOver []string `json:"passedOver,omitempty"`
+	// Skipped names the tasks that had nothing to remove or render.
+	Skipped []string `json:"skipped,omitempty"`
 	// Warnings are for the person who asked for the run.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -86,7 +86,7 @@ func (r Report) String() string {
 	for _, e := range r.Entries {
 		fmt.Fprintln(&b, e)
 	}
-	for _, name := range r.PassedOver {
+	for _, name := range r.Skipped {
 		fmt.Fprintf(&b, "task %s skipped\n", name)
 	}
 	for _, w := range r.Warnings {

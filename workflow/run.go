@@ -1,10 +1,12 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"k8s.io/client-go/kubernetes"
@@ -24,7 +26,14 @@ func Run(ctx context.Context, client kubernetes.Interface, tasks []Task, opts ..
 // with the same [Owner] created, reports the others as [Kept], and never deletes
 // a Namespace, or a CRD that still has objects.
 func Remove(ctx context.Context, client kubernetes.Interface, tasks []Task, opts ...Option) (Report, error) {
-	return start(ctx, client, tasks, opts, removing)
+	report, err := start(ctx, client, tasks, opts, removing)
+	for _, e := range report.Entries {
+		owner, isAnothers := strings.CutPrefix(e.Note, apply.OtherOwnerNote)
+		if warning := "objects were kept that belong to " + owner + "; to take them, remove as that owner"; isAnothers && !slices.Contains(report.Warnings, warning) {
+			report.Warnings = append(report.Warnings, warning)
+		}
+	}
+	return report, err
 }
 
 type direction bool
@@ -40,9 +49,7 @@ type run struct {
 	client kubernetes.Interface
 	// parent is the step of the Func that made the call, if one did.
 	parent *Step
-	// preview is true for a nested run that stays out of its parent's report.
-	preview bool
-	memory  *apply.Memory
+	memory *apply.Memory
 }
 
 func start(ctx context.Context, client kubernetes.Interface, tasks []Task, opts []Option, dir direction) (Report, error) {
@@ -64,17 +71,15 @@ func (r *run) execute(ctx context.Context, tasks []Task, dir direction) (Report,
 	if err != nil {
 		return report, err
 	}
-	if ctx = r.context(ctx); dir == removing {
+	ctx = r.context(ctx)
+	if dir == removing {
 		slices.Reverse(tasks)
 	}
 	for _, t := range tasks {
 		err := ctx.Err()
 		if err == nil {
-			err = r.executeTask(ctx, t, dir, &report)
-		}
-		if err == nil {
-			// A Func may not have looked, and a cancelled run is no success.
-			err = ctx.Err()
+			// A Func may not have looked at the context, and a cancelled run is no success.
+			err = cmp.Or(r.executeTask(ctx, t, dir, &report), ctx.Err())
 		}
 		if err != nil && r.parent == nil {
 			err = taskError(t.name, err)
@@ -89,24 +94,24 @@ func (r *run) execute(ctx context.Context, tasks []Task, dir direction) (Report,
 func (r *run) executeTask(ctx context.Context, t Task, dir direction, report *Report) error {
 	fn := t.apply
 	if dir == removing {
-		if fn = t.remove; fn == nil && t.apply != nil {
-			report.PassedOver = append(report.PassedOver, t.name)
-			return nil
-		}
+		fn = t.remove
+	}
+	if fn == nil && t.apply != nil {
+		report.Skipped = append(report.Skipped, t.name)
+		return nil
 	}
 	step := &Step{
 		Client: r.client, DryRun: r.dryRun, All: r.all,
-		run: r, report: report, task: t.name, total: len(t.objects.declared), log: klog.FromContext(ctx), journal: apply.JournalOf(ctx),
+		run: r, report: report, task: t.name, total: len(t.objects.list), log: klog.FromContext(ctx), journal: apply.JournalOf(ctx),
 	}
 	if r.parent == nil {
-		if step.Labels = t.labelsUnder(nil, r.owner); r.progress != nil {
+		step.Labels = t.labelsUnder(nil, r.owner)
+		if r.progress != nil {
 			r.progress(Progress{Task: t.name, Total: step.total})
 		}
 	} else {
 		step.task, step.Labels = r.parent.task, t.labelsUnder(r.parent.Labels, r.owner)
-		if !r.preview {
-			r.parent.expect(step.total)
-		}
+		step.expect(step.total)
 	}
 	if fn != nil {
 		if request.HasRetryLimit(ctx) {
@@ -115,11 +120,15 @@ func (r *run) executeTask(ctx context.Context, t Task, dir direction, report *Re
 		}
 		return fn(ctx, step)
 	}
+
 	engine := step.engine()
-	engine.Removing, engine.Done = dir == removing, func(result apply.Result) { step.announce(entryOf(result)) }
-	if engine.CreateOnly = t.createOnly; t.beforeUpdate != nil {
-		engine.BeforeUpdate = func(live, next apply.Object) { t.beforeUpdate(live, next) }
+	engine.Source, engine.CreateOnly, engine.BeforeUpdate = t.objects.source, t.objects.createOnly, t.objects.beforeUpdate
+	engine.Removing = dir == removing
+	engine.Done = func(result apply.Result) { step.announce(entryOf(result)) }
+	results, err := engine.Do(ctx, t.objects.list)
+	report.Entries = slices.Grow(report.Entries, len(results))
+	for _, result := range results {
+		report.Entries = append(report.Entries, entryOf(result))
 	}
-	report.Entries = slices.Grow(report.Entries, len(t.objects.declared))
-	return public(engine.Do(ctx, t.objects.declared, func(result apply.Result) { report.Entries = append(report.Entries, entryOf(result)) }))
+	return public(err)
 }

@@ -3,6 +3,7 @@ package workflow
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,43 +49,41 @@ func (s *Step) Remove(ctx context.Context, tasks []Task, opts ...Option) (Report
 // Preview returns what [Step.Run] would do. It writes nothing, and leaves no trace
 // in the step's report or progress.
 func (s *Step) Preview(ctx context.Context, tasks []Task, opts ...Option) (Report, error) {
-	return s.child(opts, true).execute(ctx, tasks, applying)
+	return s.Run(ctx, tasks, append(slices.Clip(opts), preview)...)
 }
 
 // PreviewRemoval is [Step.Preview] for [Step.Remove].
 func (s *Step) PreviewRemoval(ctx context.Context, tasks []Task, opts ...Option) (Report, error) {
-	return s.child(opts, true).execute(ctx, tasks, removing)
+	return s.Remove(ctx, tasks, append(slices.Clip(opts), preview)...)
 }
 
 // Owns reports whether obj was created by a run with this step's [Owner].
 func (s *Step) Owns(obj metav1.Object) bool { return apply.Owns(s.Labels, obj) }
 
-func (s *Step) child(opts []Option, preview bool) *run {
-	inherited := s.run.options
-	inherited.skip = nil
-	r := &run{options: inherited.with(opts), client: s.run.client, parent: s, memory: s.run.memory}
-	if r.preview = preview || r.dryRun && !s.run.dryRun; r.preview {
-		r.dryRun, r.memory = true, r.memory.Scratch()
-	}
-	return r
-}
+func preview(o *options) { o.preview = true }
 
 func (s *Step) nested(ctx context.Context, tasks []Task, opts []Option, dir direction) (Report, error) {
-	r := s.child(opts, false)
-	report, err := r.execute(ctx, tasks, dir)
-	if !r.preview {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.report.Entries = append(s.report.Entries, report.Entries...)
-		s.report.Warnings = append(s.report.Warnings, report.Warnings...)
+	inherited := s.run.options
+	inherited.skip, inherited.preview = nil, false
+	r := &run{options: inherited.with(opts), client: s.run.client, parent: s, memory: s.run.memory}
+	if r.preview || r.dryRun && !s.run.dryRun {
+		r.preview, r.dryRun, r.memory = true, true, r.memory.Scratch()
+		defer s.run.memory.Learn(r.memory)
+		return r.execute(ctx, tasks, dir)
 	}
+	report, err := r.execute(ctx, tasks, dir)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.report.Entries = append(s.report.Entries, report.Entries...)
+	s.report.Warnings = append(s.report.Warnings, report.Warnings...)
 	return report, err
 }
 
 // Record reports what the function did to an object by itself. It fills in e.Task.
 func (s *Step) Record(e Entry) {
-	if e.Task = s.task; !s.DryRun {
-		s.journal.Recorded(s.engine(), apply.Ref(e.Ref), apply.Action(e.Action))
+	e.Task = s.task
+	if e.Action == Created && !s.DryRun {
+		s.journal.Recorded(s.engine(), apply.Ref(e.Ref))
 	}
 	s.expect(1)
 	s.announce(e)
@@ -101,8 +100,8 @@ func (s *Step) Warnf(format string, args ...any) {
 	s.report.Warnings = append(s.report.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (s *Step) engine() *apply.Run {
-	return &apply.Run{Client: s.run.client, Task: s.task, Labels: s.Labels, DryRun: s.DryRun, All: s.All, Concurrency: s.run.concurrency, Memory: s.run.memory}
+func (s *Step) engine() apply.Run {
+	return apply.Run{Client: s.run.client, Task: s.task, Labels: s.Labels, DryRun: s.DryRun, All: s.All, Concurrency: s.run.concurrency, Memory: s.run.memory}
 }
 
 // outermost returns the step that progress is counted in, or nil inside a preview.
@@ -117,7 +116,8 @@ func (s *Step) outermost() *Step {
 
 // expect adds a nested run's objects to the total of the outermost step.
 func (s *Step) expect(objects int) {
-	if s = s.outermost(); s != nil {
+	s = s.outermost()
+	if s != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.total += objects
@@ -127,7 +127,8 @@ func (s *Step) expect(objects int) {
 // announce tells the log and the progress callback of an entry as it happens.
 // The report gets it later, in a stable order.
 func (s *Step) announce(e Entry) {
-	if s = s.outermost(); s == nil {
+	s = s.outermost()
+	if s == nil {
 		return
 	}
 	if e.Changed() {

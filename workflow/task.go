@@ -1,14 +1,17 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
 const (
@@ -29,61 +32,78 @@ type Object interface {
 // server: pass it to [Run].
 type Task struct {
 	name   string
-	err    error
 	labels map[string]string
-
-	objects      objects
-	createOnly   bool
-	beforeUpdate func(live, next Object)
-	// offline stands for a computed task where there is no server.
-	offline []Task
-
-	apply, remove    func(context.Context, *Step) error
-	render, declares func() ([]Object, error)
-	permissions      []Permission
+	// A task has either objects or functions.
+	objects       objects
+	apply, remove func(context.Context, *Step) error
+	// declared and permissions stand for the functions where there is no server.
+	declared    []Task
+	permissions []Permission
 }
 
-// Func returns a task that calls fn when it is run, also in a dry run, which fn
-// must honour. [Remove] and [Render] skip it, unless it is given
-// [Task.WithRemoval] or [Task.WithRender].
-func Func(name string, fn func(ctx context.Context, step *Step) error) Task {
+// Func returns a task that calls fn when it is run, also in a dry run, which fn must honour.
+//
+// If fn makes objects, pass the tasks that declare them. They stand for it in [Render],
+// [Permissions], [Validate] and [Task.Objects], and [Remove] removes them, unless the
+// task is given [Task.WithRemoval]. With none, Render and Remove skip the task.
+func Func(name string, fn func(ctx context.Context, step *Step) error, declared ...Task) Task {
 	if fn == nil {
 		return Invalid(name, errors.New("the function is nil"))
 	}
-	return Task{name: name, apply: fn}
+	t := Task{name: name, apply: fn, declared: slices.Clone(declared)}
+	if len(declared) > 0 {
+		t.remove = nest(always(t.declared), removing)
+	}
+	return t
 }
 
 // Computed returns a task whose content depends on the server. When it is run or
 // removed, it calls compute, which should only read, and then runs or removes the
-// tasks that compute returns.
+// tasks that compute returns. A value that several tasks need comes from [OncePerRun].
 //
-// The offline tasks stand for it where there is no server to ask: in [Render],
-// [Permissions], [Validate], [Task.Objects] and [Task.Declared]. Add what compute
-// itself reads with [Task.WithPermissions].
-func Computed(name string, compute func(ctx context.Context, step *Step) ([]Task, error), offline ...Task) Task {
+// The declared tasks stand for it where there is no server to ask, as for a [Func].
+// Add what compute itself reads with [Task.WithPermissions].
+func Computed(name string, compute func(ctx context.Context, step *Step) ([]Task, error), declared ...Task) Task {
 	if compute == nil {
 		return Invalid(name, errors.New("the function is nil"))
 	}
-	then := func(dir direction) func(context.Context, *Step) error {
-		return func(ctx context.Context, step *Step) error {
-			tasks, err := compute(ctx, step)
-			if err == nil {
-				_, err = step.nested(ctx, tasks, nil, dir)
-			}
+	return Func(name, nest(compute, applying), declared...).WithRemoval(nest(compute, removing))
+}
+
+type computeFunc = func(context.Context, *Step) ([]Task, error)
+
+func always(tasks []Task) computeFunc {
+	return func(context.Context, *Step) ([]Task, error) { return tasks, nil }
+}
+
+func nest(compute computeFunc, dir direction) func(context.Context, *Step) error {
+	return func(ctx context.Context, step *Step) error {
+		tasks, err := compute(ctx, step)
+		if err != nil {
 			return err
 		}
+		_, err = step.nested(ctx, tasks, nil, dir)
+		return err
 	}
-	return Task{name: name, apply: then(applying), remove: then(removing), offline: slices.Clone(offline)}
+}
+
+// OncePerRun is the way to pass a value to tasks. It returns a function for them to
+// call, which calls read the first time in each run, and then returns the same result.
+//
+// Do not have a [Func] set a variable for a later task. A removal goes backwards and skips
+// that Func, so the later task would see no value, and leave its objects behind.
+func OncePerRun[T any](read func(ctx context.Context, step *Step) (T, error)) func(context.Context, *Step) (T, error) {
+	return func(ctx context.Context, step *Step) (T, error) {
+		once, _ := request.Cache(ctx).LoadOrStore(&read, sync.OnceValues(func() (T, error) { return read(ctx, step) }))
+		return once.(func() (T, error))()
+	}
 }
 
 // Invalid returns a task that stops any workflow that holds it before the first
 // request. A constructor returns it for bad input, so that callers hear of all
 // their mistakes together.
 func Invalid(name string, err error) Task {
-	if err == nil {
-		err = ErrInvalid
-	}
-	return Task{name: name, err: err}
+	return Task{name: name, objects: objects{err: cmp.Or(err, ErrInvalid)}}
 }
 
 // Name returns the name by which reports, errors and [Skip] know the task.
@@ -94,7 +114,7 @@ func (t Task) Name() string { return t.name }
 // are no reason to write to an object that someone else made.
 //
 // It takes [Step.Labels] as they are. [OwnerLabel] among them names the task's
-// owner, unless the run has an [Owner].
+// owner, and a run with another [Owner] refuses the task.
 func (t Task) WithLabels(labels map[string]string) Task {
 	t.labels = apply.Overlay(t.labels, labels)
 	return t
@@ -103,20 +123,6 @@ func (t Task) WithLabels(labels map[string]string) Task {
 // WithRemoval returns t with fn as what [Remove] does for it.
 func (t Task) WithRemoval(fn func(ctx context.Context, step *Step) error) Task {
 	t.remove = fn
-	return t
-}
-
-// WithRender returns t with fn as the source of [Task.Objects], and so of what
-// [Render] prints for it, in the order that fn returns.
-func (t Task) WithRender(fn func() ([]Object, error)) Task {
-	t.render = fn
-	return t
-}
-
-// WithDeclared returns t with fn as the source of [Task.Declared]. It is for a
-// task that cannot always be rendered, or that applies more than it renders.
-func (t Task) WithDeclared(fn func() ([]Object, error)) Task {
-	t.declares = fn
 	return t
 }
 
@@ -138,4 +144,21 @@ func (t Task) labelsUnder(outer map[string]string, owner *string) map[string]str
 		delete(labels, OwnerLabel)
 	}
 	return labels
+}
+
+// walk calls visit for t and for the tasks that it declares, each with the labels of the objects that it creates.
+func (t Task) walk(outer map[string]string, owner *string, visit func(Task, map[string]string) error) error {
+	labels := t.labelsUnder(outer, owner)
+	if t.objects.createOnly {
+		labels = apply.WithoutOwnership(labels)
+	}
+	if err := visit(t, labels); err != nil {
+		return err
+	}
+	for _, inner := range t.declared {
+		if err := inner.walk(labels, owner, visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -16,7 +16,8 @@ type Journal struct{ notes apply.Journal }
 // run with Track(nil) is left out.
 func Track(journal *Journal) Option {
 	return func(o *options) {
-		if o.tracks, o.journal = true, nil; journal != nil {
+		o.tracks, o.journal = true, nil
+		if journal != nil {
 			o.journal = &journal.notes
 		}
 	}
@@ -31,10 +32,11 @@ func Track(journal *Journal) Option {
 // [RetryFor] and [OnProgress] have an effect.
 func (j *Journal) Undo(ctx context.Context, opts ...Option) (Report, error) {
 	o := newOptions(opts)
-	report, total := Report{DryRun: o.dryRun, Entries: []Entry{}}, j.notes.Len()
-	task, err := j.notes.Undo(o.context(ctx), o.dryRun, func(result apply.Result) {
+	report := Report{DryRun: o.dryRun, Entries: []Entry{}}
+	task, err := j.notes.Undo(o.context(ctx), o.dryRun, func(result apply.Result, total int) {
 		entry := entryOf(result)
-		if report.Entries = append(report.Entries, entry); o.progress != nil {
+		report.Entries = append(report.Entries, entry)
+		if o.progress != nil {
 			o.progress(Progress{Task: entry.Task, Entry: &entry, Done: len(report.Entries), Total: total})
 		}
 	})

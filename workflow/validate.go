@@ -36,7 +36,7 @@ func validate(tasks []Task, o options, toRun bool) ([]Task, error) {
 	}
 
 	var chosen []Task
-	v := validator{toRun, map[apply.Key]*apply.Declaration{}, map[string]bool{}}
+	v := validator{toRun, map[declaredAt]apply.Declaration{}, map[string]bool{}}
 	for i, t := range tasks {
 		if slices.Contains(o.skip, t.name) {
 			continue
@@ -44,6 +44,9 @@ func validate(tasks []Task, o options, toRun bool) ([]Task, error) {
 		chosen = append(chosen, t)
 		if t.name == "" {
 			problems = append(problems, fmt.Errorf("task %d has no name; make tasks with workflow.Objects or workflow.Func", i))
+		}
+		if owner := t.labels[OwnerLabel]; owner != "" && o.owner != nil && *o.owner != owner {
+			problems = append(problems, taskError(t.name, fmt.Errorf("its owner is %q, and the run's is %q; name the owner once", owner, *o.owner)))
 		}
 		for _, err := range v.check(t) {
 			problems = append(problems, taskError(t.name, err))
@@ -61,33 +64,45 @@ func validate(tasks []Task, o options, toRun bool) ([]Task, error) {
 	return chosen, invalid(errors.Join(problems...))
 }
 
+// declaredAt is an object on the server that a task's client reaches.
+type declaredAt struct {
+	apply.Key
+	source *apply.Source
+}
+
 type validator struct {
 	toRun    bool
-	declared map[apply.Key]*apply.Declaration
+	declared map[declaredAt]apply.Declaration
 	// Tasks often share one set of labels, and one complaint is enough.
 	badLabels map[string]bool
 }
 
 func (v validator) check(t Task) []error {
 	var problems []error
-	if err := t.problem(); err != nil {
-		problems = append(problems, err)
+	if t.objects.err != nil {
+		problems = append(problems, t.objects.err)
 	}
 	if err := checkLabels(t.labels); err != nil && !v.badLabels[fmt.Sprint(t.labels)] {
 		v.badLabels[fmt.Sprint(t.labels)] = true
 		problems = append(problems, err)
 	}
-	for i, d := range t.objects.declared {
-		if other := v.declared[d.Key()]; other != nil && !d.Same(*other) {
+	source := t.objects.source
+	if v.toRun && source != nil && source.Open == nil {
+		problems = append(problems, errors.New("the client that WithClient was given is nil"))
+	}
+	for _, d := range t.objects.list {
+		at := declaredAt{d.Key(), source}
+		if other, twice := v.declared[at]; twice && !d.Same(other) {
 			problems = append(problems, fmt.Errorf("%s is declared twice, with different content", d.Ref()))
 		}
-		if v.declared[d.Key()] = &t.objects.declared[i]; v.toRun && !d.Reachable() {
+		v.declared[at] = d
+		if v.toRun && d.Custom() && source == nil {
 			problems = append(problems, fmt.Errorf("%s is not of a kind that a clientset has; give the task a client for it with WithClient", d.Ref()))
 		}
 	}
-	for _, inner := range t.offline {
-		// Offline tasks may be alternatives to each other, and are never run.
-		problems = append(problems, validator{false, map[apply.Key]*apply.Declaration{}, v.badLabels}.check(inner)...)
+	for _, inner := range t.declared {
+		// Declared tasks may be alternatives to each other.
+		problems = append(problems, validator{false, map[declaredAt]apply.Declaration{}, v.badLabels}.check(inner)...)
 	}
 	return problems
 }

@@ -1,159 +1,125 @@
 package apply
 
 import (
+	"cmp"
 	"context"
-	"reflect"
 	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/kubernetes"
-
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Journal notes the objects that a run creates. Its zero value is ready to use, and a nil one notes nothing.
+// Journal is the list of the objects that a run has created, by their UIDs.
+// Its zero value is ready to use, and a nil one notes nothing.
 type Journal struct {
 	mu      sync.Mutex
-	entries []*creation
-	// byKey holds nil for an object that the run deleted before it created any of that name.
-	byKey map[journalKey]*creation
+	entries []creation
 }
-
-type journalKey struct {
-	Key
-	// client tells the objects of two clusters apart.
-	client kubernetes.Interface
-}
-
-// evidence says how sure it is that the run created an object.
-type evidence int
-
-const (
-	// unknown is a create whose reply was lost, sent without a read before it.
-	unknown evidence = iota
-	// likely is a create whose reply was lost, of an object that was missing.
-	likely
-	// claimed is the word of a Func that made its own request.
-	claimed
-	// confirmed is the server's reply to the create.
-	confirmed
-)
 
 type creation struct {
-	// kind is nil if there is no client for ref.
-	kind     *kind
-	ref      Ref
-	run      Run
-	evidence evidence
-	// stored is the metadata in the server's reply.
+	ref Ref
+	// run has the client and the labels with which the object was made.
+	run  Run
+	kind *Kind
+	// stored has the UID and the finalizers in the server's reply, and is empty if there was none.
 	stored metav1.ObjectMeta
+	// whyKept, if set, says why the object cannot be deleted.
+	whyKept string
+	// recorded is true if a Func, and not the engine, says that it created the object.
+	recorded bool
 }
 
-type journalContextKey struct{}
+type journalKey struct{}
 
 // WithJournal makes j, which may be nil, the journal of whatever is done with the context.
 func WithJournal(ctx context.Context, j *Journal) context.Context {
-	return context.WithValue(ctx, journalContextKey{}, j)
+	return context.WithValue(ctx, journalKey{}, j)
 }
 
 // JournalOf returns the journal of ctx, or nil.
 func JournalOf(ctx context.Context) *Journal {
-	j, _ := ctx.Value(journalContextKey{}).(*Journal)
+	j, _ := ctx.Value(journalKey{}).(*Journal)
 	return j
 }
 
-// created notes a create. stored is nil if the reply was lost.
-func (j *Journal) created(a *attempt, c change, stored Object) {
-	if j == nil {
-		return
-	}
-	entry := creation{kind: a.kind, ref: a.Ref()}
-	if !isNil(stored) {
-		entry.confirm(stored)
-	} else if a.missed {
-		entry.evidence = likely
-	}
-	j.note(a.run, a.Key(), entry, c.action == Created)
-}
-
-// Created notes an object that r made through source, by other means than the engine.
-func (j *Journal) Created(r *Run, source *Source, resource string, stored *unstructured.Unstructured) {
-	if j == nil {
-		return
-	}
-	k := source.kind(stored.GroupVersionKind(), resource, stored.GetNamespace() != "")
-	entry := creation{kind: k, ref: k.ref(stored.GetNamespace(), stored.GetName())}
-	entry.confirm(stored)
-	j.note(r, k.key(stored), entry, true)
-}
-
-// Recorded notes what a Func says that it did to an object.
-func (j *Journal) Recorded(r *Run, ref Ref, action Action) {
-	if j == nil || action != Created && action != Deleted {
-		return
-	}
-	k := builtInFor(ref)
-	if k != nil {
-		ref.Kind = k.gvk.Kind
-	}
-	if key := keyOf(ref); action == Deleted {
-		j.deleted(r.Client, key)
-	} else {
-		j.note(r, key, creation{kind: k, ref: ref, evidence: claimed}, true)
+func (j *Journal) add(c creation) {
+	if j != nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.entries = append(j.entries, c)
 	}
 }
 
-func (c *creation) confirm(stored Object) {
-	c.evidence, c.stored = confirmed, metav1.ObjectMeta{UID: stored.GetUID(), Finalizers: stored.GetFinalizers()}
+// Created notes the server's reply to a create.
+func (j *Journal) Created(r Run, k *Kind, stored Object) {
+	r.All = true
+	j.add(creation{ref: k.Ref(stored.GetNamespace(), stored.GetName()), run: r, kind: k, stored: metav1.ObjectMeta{UID: stored.GetUID(), Finalizers: stored.GetFinalizers()}})
 }
 
-// note adds an entry, or improves the one that is there. isNew is false for the second half of a recreation.
-func (j *Journal) note(r *Run, key Key, entry creation, isNew bool) {
+// note takes in a job that has, or may have, created its object.
+func (j *Journal) note(job *job) {
+	c := creation{ref: job.Ref(), run: *job.run, kind: job.Kind}
+	_, replaces := job.run.Memory.deleted.LoadAndDelete(job.run.place(job.Key()))
+	switch {
+	case replaces:
+		// An object of this name was there before the run.
+	case job.stored != nil:
+		j.Created(c.run, c.kind, job.stored)
+	case job.missed:
+		// Where the reply was lost, only the labels can tell that the object is this run's.
+		c.run.All = false
+		j.add(c)
+	default:
+		c.whyKept = "the reply to its create was lost, so it may have been there before"
+		j.add(c)
+	}
+}
+
+// Recorded notes an object that a Func says it has created.
+func (j *Journal) Recorded(r Run, ref Ref) {
+	r.All = true
+	c := creation{ref: ref, run: r, recorded: true, whyKept: "the task made it with a client of its own"}
+	c.kind = findBuiltIn(func(k *Kind) bool { return k.gvk.Group == ref.Group && k.resource == ref.Resource })
+	if c.kind != nil {
+		c.ref, c.whyKept = c.kind.Ref(ref.Namespace, ref.Name), ""
+	}
+	j.add(c)
+}
+
+// Undo deletes what the journal holds, last first, and calls done for each object. It stops at the first
+// failure, since an earlier object may be what makes a later one safe, and returns that object's task with the error.
+func (j *Journal) Undo(ctx context.Context, dryRun bool, done func(result Result, total int)) (task string, err error) {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	entry.run = Run{Client: r.Client, Task: r.Task, Labels: r.Labels}
-	at := j.at(r.Client, key)
-	switch earlier, known := j.byKey[at]; {
-	case !known && isNew:
-		j.byKey[at], j.entries = &entry, append(j.entries, &entry)
-	case earlier != nil && entry.evidence >= earlier.evidence:
-		*earlier = entry
-	case earlier != nil && earlier.run.Task == "":
-		earlier.run.Task = r.Task
+	entries := slices.Clone(j.entries)
+	j.mu.Unlock()
+	// What a Func has both run and recorded is deleted once, by its UID.
+	tasks, exact := map[Ref]string{}, sets.New[Ref]()
+	for _, c := range entries {
+		if c.recorded {
+			tasks[c.ref] = c.run.Task
+		} else {
+			exact.Insert(c.ref)
+		}
 	}
-}
+	entries = slices.DeleteFunc(entries, func(c creation) bool { return c.recorded && exact.Has(c.ref) })
 
-// deleted notes that an object was there before, unless the run itself had created it.
-func (j *Journal) deleted(client kubernetes.Interface, key Key) {
-	if j == nil {
-		return
+	memory := &Memory{}
+	for _, c := range slices.Backward(entries) {
+		r := c.run
+		r.Task, r.Removing, r.DryRun, r.Memory = cmp.Or(tasks[c.ref], r.Task), true, dryRun, memory
+		r.Done = func(result Result) { done(result, len(entries)) }
+		if c.whyKept != "" {
+			r.Done(Result{Task: r.Task, Ref: c.ref, Action: Kept, Note: c.whyKept})
+			continue
+		}
+		stub := &metav1.PartialObjectMetadata{ObjectMeta: c.stored}
+		stub.Namespace, stub.Name = c.ref.Namespace, c.ref.Name
+		// With the UID as a precondition the delete needs no read, which the caller may not be allowed.
+		undo := job{Declaration: Declaration{Kind: c.kind, want: stub}, run: &r, live: stub, seen: stub.UID != "" && !dryRun && c.kind.stage != definitionStage}
+		if err := undo.do(ctx); err != nil {
+			return r.Task, err
+		}
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if at := j.at(client, key); j.byKey[at] == nil {
-		j.byKey[at] = nil
-	}
-}
-
-func (j *Journal) at(client kubernetes.Interface, key Key) journalKey {
-	if j.byKey == nil {
-		j.byKey = map[journalKey]*creation{}
-	}
-	if client = request.Underlying(client); client != nil && !reflect.ValueOf(client).Comparable() {
-		client = nil
-	}
-	return journalKey{key, client}
-}
-
-// snapshot returns the entries, last first.
-func (j *Journal) snapshot() []creation {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	entries := make([]creation, 0, len(j.entries))
-	for _, entry := range slices.Backward(j.entries) {
-		entries = append(entries, *entry)
-	}
-	return entries
+	return "", nil
 }

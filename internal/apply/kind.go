@@ -1,16 +1,19 @@
 package apply
 
 import (
-	"context"
 	"reflect"
-	"unique"
+	"slices"
+	"strings"
+	"sync"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
-
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // Object is a pointer to a Kubernetes object.
@@ -29,47 +32,107 @@ func (r Ref) String() string {
 	return r.Kind + " " + r.Namespace + "/" + r.Name
 }
 
-// Key identifies an object in less memory than a Ref does, whatever its version.
+// Key identifies an object on one server, whatever its version.
 type Key struct {
-	kind            unique.Handle[schema.GroupKind]
+	kind            schema.GroupKind
 	namespace, name string
 }
 
-// kind is all that the engine knows about one type of object.
-type kind struct {
+// Kind is all that the engine knows about one type of object.
+type Kind struct {
 	gvk        schema.GroupVersionKind
-	id         unique.Handle[schema.GroupKind]
 	resource   string
 	namespaced bool
 	stage      stage
-	// goType is the pointer type of a built-in kind. Custom kinds have none, and are held as Unstructured.
+
+	// The rest is set only for the kinds of a clientset. Any other kind is held as Unstructured.
 	goType reflect.Type
-	client func(c kubernetes.Interface, namespace string) objectClient
-	// meaning is set for the ten kinds that are compared by what they mean.
-	meaning *content[Object]
-	// source reaches a custom kind.
-	source *Source
+	// group and getter name the clientset's methods for the kind, such as CoreV1 and Secrets.
+	group, getter string
+	// byMeaning is true of the ten kinds that a bootstrap is made of.
+	byMeaning bool
 }
 
-func newKind(gvk schema.GroupVersionKind, resource string, namespaced bool) *kind {
-	return &kind{gvk: gvk, id: unique.Make(gvk.GroupKind()), resource: resource, namespaced: namespaced, stage: stageOf(gvk.GroupKind())}
+// NewKind returns a kind whose objects are Unstructured.
+func NewKind(gvk schema.GroupVersionKind, resource string, namespaced bool) *Kind {
+	return &Kind{gvk: gvk, resource: resource, namespaced: namespaced, stage: stageOf(gvk.GroupKind())}
 }
 
-func (k *kind) ref(namespace, name string) Ref {
-	return Ref{Group: k.gvk.Group, Resource: k.resource, Kind: k.gvk.Kind, Namespace: namespace, Name: name}
+// Ref names an object of this kind or, with an empty name, the collection.
+func (k *Kind) Ref(namespace, name string) Ref {
+	return Ref{k.gvk.Group, k.resource, k.gvk.Kind, namespace, name}
 }
 
-func (k *kind) key(obj metav1.Object) Key { return Key{k.id, obj.GetNamespace(), obj.GetName()} }
-
-// objectClient is the client of one resource in one namespace, whatever its Go type.
-type objectClient struct {
-	get            func(ctx context.Context, name string) (Object, error)
-	list           func(context.Context, metav1.ListOptions) (request.List, error)
-	create, update func(context.Context, Object) (Object, error)
-	delete         func(ctx context.Context, name string, opts metav1.DeleteOptions) error
+func (k *Kind) key(obj metav1.Object) Key {
+	return Key{k.gvk.GroupKind(), obj.GetNamespace(), obj.GetName()}
 }
 
-const fieldManager = "karmada-bootstrap"
+// builtIn holds every kind that a clientset can create. It is read off the
+// clientset's own methods, so it follows the client-go that the caller links.
+var builtIn = sync.OnceValue(func() []*Kind {
+	// The scheme is private, because programs add their own kinds to client-go's.
+	types := runtime.NewScheme()
+	utilruntime.Must(scheme.AddToScheme(types))
+	var kinds []*Kind
+	groups := reflect.TypeFor[kubernetes.Interface]()
+	for i := range groups.NumMethod() {
+		group := groups.Method(i)
+		for j := range group.Type.Out(0).NumMethod() {
+			getter := group.Type.Out(0).Method(j)
+			create, ok := getter.Type.Out(0).MethodByName("Create")
+			if !ok {
+				continue
+			}
+			goType := create.Type.Out(0)
+			gvks, _, err := types.ObjectKinds(newObject(goType))
+			utilruntime.Must(err)
+			k := NewKind(gvks[0], GuessResource(gvks[0]), getter.Type.NumIn() == 1)
+			k.goType, k.group, k.getter = goType, group.Name, getter.Name
+			k.byMeaning = k.gvk.Version == "v1" && slices.Contains(bootstrapKinds, k.gvk.Kind)
+			kinds = append(kinds, k)
+		}
+	}
+	// Where a search matches several versions, it finds the most stable one.
+	slices.SortStableFunc(kinds, func(a, b *Kind) int { return version.CompareKubeAwareVersionStrings(b.gvk.Version, a.gvk.Version) })
+	return kinds
+})
+
+func findBuiltIn(matches func(*Kind) bool) *Kind {
+	for _, k := range builtIn() {
+		if matches(k) {
+			return k
+		}
+	}
+	return nil
+}
+
+// KindOf returns nil unless obj, which may be a nil pointer, has the Go type of a built-in kind.
+func KindOf(obj Object) *Kind {
+	goType := reflect.TypeOf(obj)
+	return findBuiltIn(func(k *Kind) bool { return k.goType == goType })
+}
+
+// Scope reports whether one of Kubernetes's own kinds is namespaced.
+func Scope(kind schema.GroupKind) (namespaced, known bool) {
+	if k := findBuiltIn(func(k *Kind) bool { return k.gvk.GroupKind() == kind }); k != nil {
+		return k.namespaced, true
+	}
+	return false, kind == CRDKind || kind == apiServiceKind
+}
+
+// GuessResource returns the usual plural of a kind. It is exact for built-in kinds.
+func GuessResource(gvk schema.GroupVersionKind) string {
+	singular := strings.ToLower(gvk.Kind)
+	hasSuffix := func(suffix string) bool { return strings.HasSuffix(singular, suffix) }
+	switch {
+	case slices.ContainsFunc([]string{"ay", "ey", "oy"}, hasSuffix):
+		return singular + "s"
+	case slices.ContainsFunc([]string{"x", "ch", "sh"}, hasSuffix):
+		return singular + "es"
+	}
+	plural, _ := meta.UnsafeGuessKindToResource(gvk)
+	return plural.Resource
+}
 
 // stage orders the kinds within a task, so that each object finds what it refers to.
 type stage int
@@ -87,27 +150,23 @@ const (
 )
 
 var (
-	namespaceKind  = schema.GroupKind{Kind: "Namespace"}
-	crdKind        = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	// CRDKind is the kind of a CustomResourceDefinition.
+	CRDKind        = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 	apiServiceKind = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
 )
 
 func stageOf(kind schema.GroupKind) stage {
-	switch kind {
-	case namespaceKind:
+	switch kind.String() {
+	case "Namespace":
 		return namespaceStage
-	case crdKind:
+	case CRDKind.String():
 		return definitionStage
-	case apiServiceKind:
-		return extensionStage
-	}
-	switch kind.Group + "/" + kind.Kind {
-	case "rbac.authorization.k8s.io/RoleBinding", "rbac.authorization.k8s.io/ClusterRoleBinding",
-		"admissionregistration.k8s.io/ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io/MutatingAdmissionPolicyBinding":
+	case "RoleBinding.rbac.authorization.k8s.io", "ClusterRoleBinding.rbac.authorization.k8s.io",
+		"ValidatingAdmissionPolicyBinding.admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding.admissionregistration.k8s.io":
 		return bindingStage
-	case "admissionregistration.k8s.io/ValidatingWebhookConfiguration", "admissionregistration.k8s.io/MutatingWebhookConfiguration":
+	case "ValidatingWebhookConfiguration.admissionregistration.k8s.io", "MutatingWebhookConfiguration.admissionregistration.k8s.io", apiServiceKind.String():
 		return extensionStage
-	case "/Pod", "/ReplicationController":
+	case "Pod", "ReplicationController":
 		return workloadStage
 	}
 	switch kind.Group {

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // Permission converts to workflow.Permission.
@@ -21,8 +20,8 @@ func Permissions(declared []Declaration, createOnly bool) []Permission {
 	if createOnly {
 		return slices.DeleteFunc(all, func(p Permission) bool { return p.Verb != "create" && p.Verb != "bind" && p.Verb != "escalate" })
 	}
-	for _, l := range listings(len(declared), func(i int) Declaration { return declared[i] }) {
-		all = append(all, Permission{Verb: "list", Group: l.kind.gvk.Group, Resource: l.kind.resource, Namespace: l.namespace})
+	for _, l := range listings(declared) {
+		all = append(all, Permission{Verb: "list", Group: l.gvk.Group, Resource: l.resource, Namespace: l.namespace})
 	}
 	return all
 }
@@ -30,23 +29,31 @@ func Permissions(declared []Declaration, createOnly bool) []Permission {
 func (d Declaration) permissions() []Permission {
 	ref := d.Ref()
 	on := func(verb, name string) Permission {
-		return Permission{Verb: verb, Group: ref.Group, Resource: ref.Resource, Namespace: ref.Namespace, Name: name}
+		return Permission{verb, ref.Group, ref.Resource, ref.Namespace, name}
 	}
 	// A create is authorized before its name is known, and so is its escalate.
-	needed := []Permission{on("get", ref.Name), on("create", ""), on("update", ref.Name)}
-	if d.kind.stage != namespaceStage {
+	needed := []Permission{on("get", ref.Name), on("create", "")}
+	if d.byMeaning || d.Rule != nil {
+		needed = append(needed, on("update", ref.Name))
+	}
+	if !d.byMeaning {
+		needed = append(needed, on("patch", ref.Name))
+	}
+	if !d.IsNamespace() {
 		needed = append(needed, on("delete", ref.Name))
 	}
-	switch role, _ := binding(d.want); {
+	// A binding that is Verbatim needs its Go type here, and anything that has none is no binding.
+	typed, _ := Typed(d.want, false)
+	switch role, _ := binding(typed); {
 	case role != nil:
 		bind := on("bind", role.Name)
 		bind.Resource = strings.ToLower(role.Kind) + "s"
 		needed = append(needed, bind)
 	case ref.Group == rbacv1.GroupName:
 		needed = append(needed, on("escalate", ""))
-	case d.kind.stage == definitionStage:
+	case d.stage == definitionStage:
 		// A removal looks for the objects that would go with the CRD.
-		definition := Defines(d.want.(*unstructured.Unstructured))
+		definition := Defines(d.want)
 		needed = append(needed, Permission{Verb: "list", Group: definition.Kind.Group, Resource: definition.Resource})
 	}
 	return needed

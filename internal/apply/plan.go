@@ -2,11 +2,10 @@ package apply
 
 import (
 	"fmt"
-	"slices"
-	"strings"
+	"maps"
+	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
@@ -29,144 +28,116 @@ const (
 type change struct {
 	action Action
 	next   Object
-	diff   []string
-	note   string
+	// explained has the lines that a rule added, where diff is yet to be replaced by the server's answer.
+	diff, explained []string
+	note            string
+	// edited is true if next is a rule's edit of a live object that would otherwise be applied.
+	edited bool
 }
 
-// existing is what a run that only creates does to an object that is there.
-var existing = change{action: Unchanged, note: "already there, and not compared"}
+var (
+	unchanged = change{action: Unchanged}
+	absent    = change{action: Unchanged, note: "already absent"}
+	// existing is what a run that only creates does to an object that is there.
+	existing = change{action: Unchanged, note: "already there, and not compared"}
+)
 
-// plan compares the declaration with live, which is nil if there is no such
-// object. labels are those of an object that the task creates. beforeUpdate may be nil.
-func (d Declaration) plan(live Object, labels map[string]string, beforeUpdate func(live, next Object)) (change, error) {
-	if live == nil {
-		next := clone(d.want)
-		next.SetLabels(Overlay(labels, next.GetLabels()))
-		defaultOnCreate(next)
-		d.setRecord(next, labels)
-		_, err := d.applyRule(nil, next)
-		return change{action: Created, next: next}, err
+// plan decides what to do about live, which is nil if there is no such object.
+func (j *job) plan(live Object) (change, error) {
+	labels := j.run.Labels
+	if j.run.DryRun && j.run.isGone(j.Key()) {
+		live = nil
 	}
-	if live.GetDeletionTimestamp() != nil {
-		return change{}, BeingDeleted(live)
+	switch {
+	case j.run.Removing:
+		action, note := Removal(j.Ref(), live, labels, j.run.All)
+		return change{action: action, note: note}, nil
+	case j.run.CreateOnly && live != nil:
+		return existing, nil
+	case j.run.CreateOnly:
+		labels = WithoutOwnership(labels)
+	case live == nil:
+	case live.GetDeletionTimestamp() != nil:
+		return change{}, beingDeleted(live)
+	case !Owns(labels, live):
+		labels = nil
 	}
-	next, err := d.merged(live, labels)
-	if next == nil || err != nil {
-		return change{action: Unchanged}, err
+	switch {
+	case live != nil && j.byMeaning:
+		return j.planUpdate(live, labels, j.run.BeforeUpdate)
+	case live != nil:
+		return j.planApply(live, labels)
 	}
-	explained, err := d.applyRule(live, next)
-	if err == nil && beforeUpdate != nil && !equality.Semantic.DeepEqual(live, next) {
-		beforeUpdate(live, next)
+	next, err := j.Created(labels)
+	if err == nil && !j.byMeaning {
+		return j.compare(nil, next)
 	}
-	if err != nil || equality.Semantic.DeepEqual(live, next) {
-		return change{action: Unchanged}, err
-	}
-	// Another installer's object gets a record only when it has to be written anyway.
-	d.setRecord(next, labels)
-
-	c := change{action: Updated, next: next, diff: append(d.kind.diff(live, next), explained...)}
-	switch group := d.kind.gvk.Group; {
-	case TakenOver(group, live) && !TakenOver(group, d.want):
-		c.action, c.note = Kept, TakenOverNote
-	case frozen(live, next):
-		return change{}, fmt.Errorf("it is immutable and differs (%s); to replace it, run `kubectl delete %s %s -n %s` and then this again",
-			strings.Join(c.diff, ", "), d.kind.resource, live.GetName(), live.GetNamespace())
-	case needsRecreate(live, next):
-		// Deleting it would leave it neither gone nor right.
-		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
-			return change{}, fmt.Errorf("it must be replaced (%s), but the finalizers %q hold it; remove them and run again", strings.Join(c.diff, ", "), finalizers)
-		}
-		c.action = Recreated
-		next.SetResourceVersion("")
-		next.SetUID("")
-		next.SetManagedFields(nil)
-	}
-	return c, nil
+	return change{action: Created, next: next}, err
 }
 
-// merged returns a copy of live with the declaration laid over it, or nil if it is plain that nothing differs.
-func (d Declaration) merged(live Object, labels map[string]string) (next Object, err error) {
-	ours, kept := Owns(labels, live), labels
-	if !ours {
-		kept = nil
-	}
-	if meaning := d.kind.meaning; meaning != nil {
-		matches := meaning.matches(live, d.want)
-		if matches && d.rule == nil && d.metaMatches(live, kept) {
-			return nil, nil
-		}
-		if next = clone(live); !matches {
-			meaning.merge(next, clone(d.want))
-		}
-	} else {
-		record, recorded := live.GetAnnotations()[recordKeyOf(labels)]
-		if next, err = d.fields.mergeInto(d.kind, live, record); err != nil {
-			return nil, err
-		}
-		if ours || recorded {
-			d.setRecord(next, labels)
-		}
-	}
-	d.mergeMeta(next, kept)
-	return next, nil
-}
-
-func (d Declaration) setRecord(obj Object, labels map[string]string) {
-	if d.fields != nil {
-		obj.SetAnnotations(Overlay(obj.GetAnnotations(), map[string]string{recordKeyOf(labels): d.fields.record}))
-	}
-}
-
-func (d Declaration) applyRule(live, next Object) ([]string, error) {
-	if d.rule == nil {
-		return nil, nil
-	}
-	return d.rule(live, next)
-}
-
-func (d Declaration) metaMatches(live Object, labels map[string]string) bool {
-	return holds(live.GetLabels(), labels) && holds(live.GetLabels(), d.want.GetLabels()) && holds(live.GetAnnotations(), d.want.GetAnnotations()) &&
-		len(d.want.GetOwnerReferences()) == 0 && len(d.want.GetFinalizers()) == 0
-}
-
-func (d Declaration) mergeMeta(next Object, labels map[string]string) {
-	if labels = Overlay(labels, d.want.GetLabels()); !holds(next.GetLabels(), labels) {
-		next.SetLabels(Overlay(next.GetLabels(), labels))
-	}
-	if annotations := d.want.GetAnnotations(); !holds(next.GetAnnotations(), annotations) {
-		next.SetAnnotations(Overlay(next.GetAnnotations(), annotations))
-	}
-	if finalizers := d.want.GetFinalizers(); len(finalizers) > 0 {
-		next.SetFinalizers(union(next.GetFinalizers(), finalizers))
-	}
-	for _, owner := range d.want.GetOwnerReferences() {
-		// An owner that was made anew has the same name and another UID.
-		owners := slices.DeleteFunc(next.GetOwnerReferences(), func(o metav1.OwnerReference) bool {
-			return o.UID != owner.UID && o.APIVersion == owner.APIVersion && o.Kind == owner.Kind && o.Name == owner.Name
-		})
-		if i := slices.IndexFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == owner.UID && o.Name == owner.Name }); i >= 0 {
-			owners[i] = *owner.DeepCopy()
-		} else {
-			owners = append(owners, *owner.DeepCopy())
-		}
-		next.SetOwnerReferences(owners)
-	}
-}
-
-// needsRecreate reports whether next changes a field that no update can.
-func needsRecreate(live, next Object) bool {
-	if secret, ok := live.(*corev1.Secret); ok {
-		return secretType(secret) != secretType(next.(*corev1.Secret))
-	}
-	from, _ := binding(live)
-	to, _ := binding(next)
-	return from != nil && (from.Kind != to.Kind || from.Name != to.Name)
-}
-
-// BeingDeleted returns the transient error for an object that has a deletion timestamp, or is about to get one.
-func BeingDeleted(live Object) error {
+// beingDeleted returns the transient error for an object that has a deletion timestamp, or is about to get one.
+func beingDeleted(live Object) error {
 	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
 		return request.NotYet(fmt.Errorf("it is being deleted, and stays in effect while the finalizers %q hold it", finalizers))
 	}
 	return request.NotYet(fmt.Errorf("it is terminating since %s", live.GetDeletionTimestamp().UTC().Format("2006-01-02 15:04:05 MST")))
+}
+
+// The labels that say whose an object is. The functions here take the labels of
+// a run, which are those that it gives to the objects that it creates.
+const (
+	ManagedLabel = "karmada-bootstrap/managed"
+	OwnerLabel   = "karmada-bootstrap/owner"
+)
+
+// Owns reports whether a run with these labels counts obj as its own. Having no
+// name is being an owner like any other.
+func Owns(labels map[string]string, obj metav1.Object) bool {
+	has := obj.GetLabels()
+	return has[ManagedLabel] == "true" && has[OwnerLabel] == labels[OwnerLabel]
+}
+
+// WithoutOwnership returns declared labels without the two that say whose an
+// object is. Declaring an exported object must not take over the live one.
+func WithoutOwnership(labels map[string]string) map[string]string {
+	_, managed := labels[ManagedLabel]
+	if _, named := labels[OwnerLabel]; !managed && !named {
+		return labels
+	}
+	labels = maps.Clone(labels)
+	delete(labels, ManagedLabel)
+	delete(labels, OwnerLabel)
+	return labels
+}
+
+// TakenOverNote is the note for an object that [TakenOver] is true of.
+const TakenOverNote = "an admin took it over with " + rbacv1.AutoUpdateAnnotationKey + `: "false"`
+
+// TakenOver reports whether an admin has told installers to leave obj, of this API group, alone.
+func TakenOver(group string, obj metav1.Object) bool {
+	return group == rbacv1.GroupName && obj.GetAnnotations()[rbacv1.AutoUpdateAnnotationKey] == "false"
+}
+
+// OtherOwnerNote starts the note for an object that a removal keeps for another owner.
+const OtherOwnerNote = "it belongs to "
+
+// Removal decides what a removal does to the object ref. live is nil if there is
+// none, and all takes the objects that others made, too.
+func Removal(ref Ref, live Object, labels map[string]string, all bool) (action Action, note string) {
+	switch {
+	case isNil(live):
+		return absent.action, absent.note
+	case ref.Group == "" && ref.Kind == "Namespace":
+		return Kept, "namespaces are never deleted"
+	case all:
+	case !Owns(labels, live) && live.GetLabels()[OwnerLabel] != "":
+		return Kept, OtherOwnerNote + strconv.Quote(live.GetLabels()[OwnerLabel])
+	case !Owns(labels, live) && live.GetLabels()[ManagedLabel] == "true":
+		return Kept, OtherOwnerNote + "the runs that name no owner"
+	case !Owns(labels, live):
+		return Kept, "another installer made it"
+	case TakenOver(ref.Group, live):
+		return Kept, TakenOverNote
+	}
+	return Deleted, ""
 }

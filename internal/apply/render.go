@@ -6,52 +6,28 @@ import (
 	"errors"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
-// Labelled returns a copy of an object that a task renders by itself, with
-// labels beneath its own, and with its apiVersion and kind. source may be nil.
-func Labelled(obj Object, labels map[string]string, source *Source) (Object, error) {
-	obj, err := Copy(obj)
-	if err != nil {
-		return nil, err
-	}
-	obj.SetLabels(Overlay(labels, WithoutOwnership(obj.GetLabels())))
-	if _, isUnstructured := obj.(*unstructured.Unstructured); !isUnstructured {
-		if k := kindOf(obj); k != nil {
-			obj.GetObjectKind().SetGroupVersionKind(k.gvk)
-		}
-	}
-	gvk, err := source.kindOf(obj)
-	obj.GetObjectKind().SetGroupVersionKind(gvk)
+// Ordered returns the declarations in the order in which the engine writes them.
+func Ordered(declared []Declaration) []Declaration {
+	return slices.SortedStableFunc(slices.Values(declared), func(a, b Declaration) int { return int(a.stage - b.stage) })
+}
+
+// Created returns the object that a run with these labels would create, after any rule.
+func (d Declaration) Created(labels map[string]string) (Object, error) {
+	obj := d.New(labels)
+	_, err := d.applyRule(nil, obj)
 	return obj, err
 }
 
-// Order sorts objects, which have their kinds set, as the engine writes them.
-func Order(objs []Object) {
-	stageFor := func(obj Object) stage { return stageOf(obj.GetObjectKind().GroupVersionKind().GroupKind()) }
-	slices.SortStableFunc(objs, func(a, b Object) int { return int(stageFor(a) - stageFor(b)) })
-}
-
 // YAML returns obj without what a Go struct cannot leave out, which GitOps tools would show as drift.
-func YAML(obj Object) ([]byte, error) {
-	content, err := toFields(obj)
+func (k *Kind) YAML(obj Object) ([]byte, error) {
+	content, err := k.declaredFields(obj)
 	if err != nil {
 		return nil, err
-	}
-	unstructured.RemoveNestedField(content, "metadata", "creationTimestamp")
-	delete(content, "status")
-	if _, isUnstructured := obj.(*unstructured.Unstructured); !isUnstructured {
-		switch k := kindOf(obj); {
-		case k == nil:
-		case k.stage == namespaceStage:
-			delete(content, "spec")
-		case k.meaning == nil:
-			content = k.rootOf(obj).prune(content).(fields)
-		}
 	}
 	return Marshal(content)
 }
@@ -75,7 +51,8 @@ func Marshal(content map[string]any) ([]byte, error) {
 	if err := json.Indent(&indented, redact.JSON(want), "", "  "); err != nil {
 		return nil, err
 	}
-	if indented.WriteByte('\n'); !readsBack(indented.Bytes()) {
+	indented.WriteByte('\n')
+	if !readsBack(indented.Bytes()) {
 		return nil, errors.New("it has a key or a number that YAML cannot hold")
 	}
 	return indented.Bytes(), nil

@@ -7,109 +7,118 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
-// attempt is what one try at a job must pass on to the next.
-type attempt struct {
-	*job
-	client objectClient
+// job is the work on one declared object, and what one try at it passes on to the next.
+type job struct {
+	Declaration
+	run    *Run
+	client Client
+	// result is nil until the job is done.
+	result *Result
+	// seen is true if live, which may be nil, was read earlier and has not been acted on.
+	seen bool
+	live Object
+
 	// verb is that of the last request, or of the one that could not be made.
 	verb string
 	// sent is a write that may have happened although its reply was an error.
 	sent change
+	// stored is the server's reply to a create.
+	stored Object
 	// missed is true once a read has found no object.
 	missed bool
 	// deleted is true once the first half of a recreation is done.
 	deleted bool
-	// only, if set, is the UID of the one object that a removal may take.
-	only types.UID
 	// checked is true if the caller has made sure that a CRD may go.
 	checked bool
 }
 
-// do brings one object to where it should be. Each try starts from a fresh
-// read, so that conflicts and lost replies need no handling of their own.
-func (a *attempt) do(ctx context.Context) error {
-	a.client, a.verb = a.kind.client(a.run.Client, a.want.GetNamespace()), "get"
-	err := request.Retry(ctx, func() error {
-		c, err := a.try(ctx)
-		if err != nil {
-			return err
+func (j *job) isDone() bool { return j.result != nil }
+
+func (j *job) finish(c change) {
+	if c.action == Updated {
+		c.diff = append(c.diff, c.explained...)
+		if len(c.diff) == 0 && !j.byMeaning {
+			c.diff = []string{"~ the declared fields"}
 		}
-		if c.action == Unchanged && a.sent.action != "" {
-			c = a.sent
-		}
-		a.finish(c)
-		return nil
-	})
-	if err == nil {
-		return nil
 	}
-	if a.deleted {
-		a.finish(change{action: Deleted, diff: a.sent.diff, note: "to be replaced, which then failed"})
+	// The report needs no object, and a fleet has many.
+	*j = job{Declaration: j.Declaration, run: j.run, result: &Result{j.run.Task, j.Ref(), c.action, c.diff, c.note}}
+	if j.run.Done != nil {
+		j.run.Done(*j.result)
 	}
-	return &RequestError{a.verb, a.Ref(), err}
 }
 
-func (a *attempt) try(ctx context.Context) (change, error) {
-	if a.run.blind() {
-		c, err := a.act(ctx, nil)
-		if apierrors.IsAlreadyExists(err) {
-			return existing, nil
-		}
-		return c, err
+// do brings one object to where it should be. Each try starts from a fresh
+// read, so that conflicts and lost replies need no handling of their own.
+func (j *job) do(ctx context.Context) error {
+	j.client, j.verb = j.Client(j.run.Client, j.run.Source, j.want.GetNamespace()), "get"
+	var c change
+	err := request.Retry(ctx, func() (err error) {
+		c, err = j.try(ctx)
+		return err
+	})
+	if j.sent.action == Created {
+		JournalOf(ctx).note(j)
 	}
-	expectEmpty := a.run.Memory.empty()
+	if err != nil {
+		err = &RequestError{j.verb, j.Ref(), err}
+	}
+	switch {
+	case err == nil && c.action == Unchanged && j.sent.action != "":
+		j.finish(j.sent)
+	case err == nil:
+		j.finish(c)
+	case j.deleted:
+		j.finish(change{action: Deleted, diff: j.sent.diff, note: "to be replaced, which then failed"})
+	}
+	return err
+}
+
+func (j *job) try(ctx context.Context) (change, error) {
+	expectEmpty := &j.run.Memory.expectEmpty
 	var refused error
-	if !a.run.Removing && !a.seen && !a.run.DryRun && a.sent.action == "" && expectEmpty.Load() {
-		c, err := a.act(ctx, nil)
-		if err == nil {
-			return c, nil
-		}
-		// Authorization and admission come before AlreadyExists, so a refusal
-		// counts only if the object does turn out to be missing.
-		if !request.Transient(err) {
+	// An apply does not fail on an object that exists, so only a create can come before the read.
+	if j.run.blind() || j.byMeaning && expectEmpty.Load() && !j.run.Removing && !j.run.DryRun && !j.seen && j.sent.action == "" {
+		c, err := j.act(ctx, nil)
+		exists := apierrors.IsAlreadyExists(err)
+		switch {
+		case j.run.blind() && exists:
+			return existing, nil
+		case j.run.blind() || err == nil || request.Transient(err) && !exists:
+			return c, err
+		case !exists:
+			// Authorization and admission come before AlreadyExists, so a refusal
+			// counts only if the object does turn out to be missing.
 			refused = err
-		} else if !apierrors.IsAlreadyExists(err) {
-			return change{}, err
 		}
 		expectEmpty.Store(false)
 	}
 
-	live, err := a.read(ctx)
+	live, err := j.live, error(nil)
+	if !j.seen {
+		j.verb = "get"
+		live, err = j.client.Get(ctx, j.want.GetName())
+	}
+	j.seen = false
+	if apierrors.IsNotFound(err) {
+		expectEmpty.CompareAndSwap(false, !j.run.Removing)
+		err = nil
+	}
 	if live == nil && refused != nil {
-		a.verb = "create"
+		j.verb = "create"
 		return change{}, refused
 	}
 	if err != nil {
 		return change{}, err
 	}
-	a.missed = a.missed || live == nil
-	return a.act(ctx, live)
-}
-
-// read returns the live object, or nil if there is none.
-func (a *attempt) read(ctx context.Context) (Object, error) {
-	if a.seen {
-		a.seen = false
-		return a.live, nil
-	}
-	a.verb = "get"
-	live, err := a.client.get(ctx, a.want.GetName())
-	if apierrors.IsNotFound(err) {
-		if !a.run.Removing {
-			a.run.Memory.empty().Store(true)
-		}
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return live, nil
+	j.missed = j.missed || live == nil
+	return j.act(ctx, live)
 }
 
 type checkKey struct{}
@@ -120,89 +129,92 @@ func WithCheck(ctx context.Context, check func() error) context.Context {
 	return context.WithValue(ctx, checkKey{}, check)
 }
 
-func (a *attempt) act(ctx context.Context, live Object) (change, error) {
+// act makes the write, if any, that live needs. live is nil if there is no such object.
+func (j *job) act(ctx context.Context, live Object) (change, error) {
 	// Halfway through a recreation, other people's labels exist only here.
-	if live == nil && a.sent.action == Recreated {
-		return a.sent, a.create(ctx, a.sent)
-	}
-	if a.verb = "update"; live == nil {
-		a.verb = "create"
-	}
-	c, err := a.decide(live)
-	replaces := live != nil && !a.run.DryRun && c.action != Unchanged && c.action != Kept
-	if check, ok := ctx.Value(checkKey{}).(func() error); ok && replaces && err == nil {
-		err = check()
+	if live == nil && j.sent.action == Recreated {
+		return j.sent, j.create(ctx, j.sent)
 	}
 	switch {
-	case err != nil:
+	case !j.byMeaning && !j.run.CreateOnly:
+		j.verb = "patch"
+	case live == nil:
+		j.verb = "create"
+	default:
+		j.verb = "update"
+	}
+	c, err := j.plan(live)
+	if err != nil || c.action == Unchanged || c.action == Kept {
+		return c, err
+	}
+	if check, ok := ctx.Value(checkKey{}).(func() error); ok && live != nil && !j.run.DryRun {
+		if err := check(); err != nil {
+			return c, err
+		}
+	}
+
+	switch {
 	case c.action == Deleted:
-		return a.remove(ctx, live, c)
-	case a.run.DryRun:
+		return j.remove(ctx, live, c)
+	case c.edited:
+		return j.updateEdited(ctx, live, c)
+	case !j.byMeaning && c.action == Updated:
+		return j.applyChange(ctx, live, c)
+	case !j.byMeaning && j.run.DryRun:
+		return c, j.Judge(ctx, j.run.Client, j.run.Source, c.next, false)
+	case j.run.DryRun:
+		return c, nil
 	case c.action == Created:
-		err = a.create(ctx, c)
-	case c.action == Updated:
-		return a.update(ctx, live, c)
+		return c, j.create(ctx, c)
 	case c.action == Recreated:
-		err = a.recreate(ctx, live, c)
+		return c, j.recreate(ctx, live, c)
 	}
-	return c, err
+	_, err = j.client.Send(ctx, "Update", c.next, metav1.UpdateOptions{FieldManager: baseManager})
+	return c, j.replied(c, c.next, err)
 }
-
-func (a *attempt) update(ctx context.Context, live Object, c change) (change, error) {
-	earlier := a.sent
-	stored, err := a.client.update(ctx, c.next)
-	// The server may drop a field that it does not know, or a webhook may put a value back.
-	// A fake keeps the version on every update, so the content has to tell as well.
-	if err == nil && a.fields != nil && !isNil(stored) && stored.GetResourceVersion() == live.GetResourceVersion() && sameContent(stored, live) {
-		a.sent = earlier
-		return change{action: Unchanged, note: "the server did not store the difference", diff: c.diff}, nil
-	}
-	return c, a.replied("update", c, c.next, err)
-}
-
-// recreateTimeout bounds the one write that goes on after a cancellation.
-const recreateTimeout = 10 * time.Second
 
 // recreate deletes the old object only when the new one is sure to be admitted.
-func (a *attempt) recreate(ctx context.Context, live Object, c change) error {
+func (j *job) recreate(ctx context.Context, live Object, c change) error {
 	// Authorization and admission come before AlreadyExists, so that answer is a yes.
-	if err := a.create(ctx, c); !apierrors.IsAlreadyExists(err) {
+	if err := j.create(ctx, c); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recreateTimeout)
+	// A cancellation must not leave the object deleted, so these two writes have their own limit.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	if err := a.delete(ctx, live, c); err != nil {
+	if err := j.delete(ctx, live, c); err != nil {
 		return err
 	}
-	a.deleted = true
-	return a.create(ctx, c)
+	j.deleted = true
+	return j.create(ctx, c)
 }
 
-func (a *attempt) create(ctx context.Context, c change) error {
-	stored, err := a.client.create(ctx, c.next)
-	if request.MayHaveSucceeded(err) {
-		if err != nil {
-			stored = nil
-		}
-		JournalOf(ctx).created(a, c, stored)
+func (j *job) create(ctx context.Context, c change) (err error) {
+	if j.byMeaning {
+		j.verb = "create"
+		j.stored, err = j.client.Object(ctx, "Create", c.next, metav1.CreateOptions{FieldManager: baseManager})
+	} else {
+		j.stored, err = j.applyNew(ctx, c.next)
 	}
-	return a.replied("create", c, c.next, err)
+	return j.replied(c, c.next, err)
+}
+
+func (j *job) delete(ctx context.Context, live Object, c change) error {
+	j.verb = "delete"
+	return j.replied(c, live, j.client.Delete(ctx, live))
 }
 
 // replied takes in the reply to a write of obj.
-func (a *attempt) replied(verb string, c change, obj Object, err error) error {
-	if a.verb = verb; request.MayHaveSucceeded(err) {
-		a.sent = c
-	}
-	if err == nil {
-		return nil
+func (j *job) replied(c change, obj Object, err error) error {
+	if request.MayHaveSucceeded(err) && !request.Undecodable(err) {
+		j.sent = c
 	}
 	if secret, ok := obj.(*corev1.Secret); ok {
 		err = redact.Error(err, maps.Values(secret.Data))
 	}
 	// Someone got there first, or the server has yet to see a namespace, its
 	// recreation, a role, or the CRD that this run declared.
-	_, newKind := a.run.Memory.definitions.Load(a.kind.gvk.GroupKind())
+	_, newKind := j.run.Memory.definitions.Load(j.gvk.GroupKind())
 	if apierrors.IsAlreadyExists(err) || request.MissingResource(err) != "" || newKind && apierrors.IsNotFound(err) ||
 		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return request.NotYet(err)

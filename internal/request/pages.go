@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,7 +21,7 @@ const (
 // that memory follows the page size and not the size of the fleet. When a
 // continuation expires the walk starts again, so visit may see an item twice.
 func EachPage[L metav1.ListInterface](ctx context.Context, fetch func(context.Context, metav1.ListOptions) (L, error), opts metav1.ListOptions, visit func(L) bool) error {
-	opts.Limit = pageSize
+	opts.Limit = cmp.Or(opts.Limit, pageSize)
 	for restarts := 0; ; {
 		page, err := fetch(ctx, opts)
 		expired := apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
