@@ -1,8 +1,8 @@
 // Package bootstrap is the recipe that prepares a Karmada control plane for
 // pull-mode members: a [Config] goes in, and tasks come out.
 //
-// [Ensure] runs them. [Tasks] returns them, to be extended, filtered or dry-run
-// with the workflow package. Neither waits for a controller, so both work on
+// [Ensure] runs them, [Reconcile] does so for a loop, and [Remove] undoes them. [Tasks] returns them,
+// to be extended, filtered or dry-run with the workflow package. None waits for a controller, so all work on
 // fake clientsets and before kube-controller-manager has started. They refuse a
 // server that is not a Karmada control plane; see [CheckServer].
 //
@@ -15,7 +15,10 @@ package bootstrap
 
 import (
 	"context"
+	"io"
+	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
@@ -28,13 +31,11 @@ import (
 // it gives the ten objects that `karmadactl init` makes, with the generator
 // confined and the agents restricted.
 type Config struct {
-	// Info names the endpoint and the CA; see clusterinfo.Publish.
+	// Info names the endpoint and the CA. Beside ClusterInfo, either or both may be empty.
 	Info clusterinfo.Info
-	// KeepEndpoint makes Info a default; see clusterinfo.PublishDefault.
-	KeepEndpoint bool
-	// ClusterInfo takes the place of those two, for a caller that names only one
-	// part or neither, such as a reconcile loop or a command with optional flags.
-	ClusterInfo *clusterinfo.Options
+	// ClusterInfo has the default for what Info leaves empty; see clusterinfo.Publish.
+	ClusterInfo  *clusterinfo.Options
+	KeepEndpoint bool // OLD
 
 	// Generator, if empty, is the mode that the control plane has recorded, or
 	// rbac.Confined where there is none.
@@ -47,7 +48,7 @@ type Config struct {
 	RestrictAgents *bool
 
 	// Agents are the clusters whose agents get their rights ahead of time.
-	// Taking a name off the list removes nothing. One that invite.Remove has shut out is skipped, with a warning.
+	// Taking a name off the list removes nothing. One that fleet.Remove has shut out is skipped, with a warning.
 	Agents []string
 	// ClusterNamespace, if empty, is the recorded one, or rbac.DefaultClusterNamespace.
 	ClusterNamespace string
@@ -62,12 +63,24 @@ type Config struct {
 
 	// Tokens are stored as they are given. Under rbac.None a plain one fails with [ErrNoGenerator].
 	Tokens []tokens.Spec
-	// Standing, if set, keeps a fresh token at all times; [Current] returns it.
+	// Standing, if set, keeps a fresh token at all times; [Reconcile] returns its command.
 	// Under rbac.None a plain one is withdrawn.
 	Standing *tokens.Standing
 
 	// Labels go on every object that the tasks create.
 	Labels map[string]string
+	// Owner, a DNS label, names the installer; see workflow.Owner. It holds for every call that
+	// is given this Config. A removal takes only its own owner's objects.
+	Owner string
+}
+
+// ObjectLabels returns Labels with the Owner's label. Give them to a task of your own with
+// workflow.Task.WithLabels, and its objects have the same owner as the recipe's.
+func (c Config) ObjectLabels() map[string]string {
+	if c.Owner == "" {
+		return c.Labels
+	}
+	return labels.Merge(c.Labels, labels.Set{workflow.OwnerLabel: c.Owner})
 }
 
 // Ensure runs [Tasks]. It is safe to call on every pass of a reconcile loop, and
@@ -77,14 +90,19 @@ func Ensure(ctx context.Context, client kubernetes.Interface, cfg Config, opts .
 	return workflow.Run(ctx, client, Tasks(cfg), opts...)
 }
 
-// Permissions returns what a caller outside system:masters needs for [Tasks];
-// rbac.Grant turns that into RBAC. cfg.Info may be empty.
-func Permissions(cfg Config) ([]workflow.Permission, error) {
-	return workflow.Permissions(Tasks(cfg.withAnyAddress()))
+// Render writes cfg's objects as stable YAML for kubectl apply or GitOps, with the record of what
+// cfg names. It needs no server, and leaves out tokens. It cannot read what is recorded, so what
+// cfg leaves empty is the default. The policy comes first, but kubectl does not wait
+// for it: at the very first apply, the generator is unconfined for about a second.
+func Render(w io.Writer, cfg Config) (workflow.Report, error) {
+	return workflow.Render(w, Tasks(cfg))
 }
 
-// withAnyAddress is for uses of the recipe that publish nothing.
-func (c Config) withAnyAddress() Config {
-	c.Info, c.KeepEndpoint, c.ClusterInfo = clusterinfo.Info{}, false, &clusterinfo.Options{}
-	return c
+// Permissions returns what a caller outside system:masters needs for [Ensure] and
+// [Reconcile]; rbac.Grant turns that into RBAC. cfg.Info may be empty.
+func Permissions(cfg Config) ([]workflow.Permission, error) {
+	cfg.Info, cfg.ClusterInfo = clusterinfo.Info{}, &clusterinfo.Options{}
+	return workflow.Permissions(slices.DeleteFunc(Tasks(cfg), func(t workflow.Task) bool {
+		return slices.Contains([]string{rbac.PostInvitedCSRsTask, userRolesTask, tokensTask}, t.Name())
+	}))
 }

@@ -1,12 +1,12 @@
 package bootstrap_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,7 +54,7 @@ func listWorks(t *testing.T, agent *rest.Config, cluster string) error {
 }
 
 func TestABareControlPlaneComesToAcceptRegistration(t *testing.T) {
-	cp := tu.Start(t, tu.Options{})
+	cp := tu.Shared(t)
 	cp.StartApprover(t)
 	cfg, token := configFor(cp), tu.Must(tokens.Generate())(t)
 	line := tu.Must(bootstrap.Command{Info: cfg.Info, Token: token}.Register())(t)
@@ -63,7 +63,7 @@ func TestABareControlPlaneComesToAcceptRegistration(t *testing.T) {
 	tu.Fails(t, err, `configmaps "cluster-info" is forbidden: User "system:anonymous"`)
 
 	tu.Must(workflow.Run(t.Context(), cp.Client, []workflow.Task{
-		rbac.AnonymousRead(), clusterinfo.Publish(cfg.Info), tokens.Ensure(tokens.Spec{Token: token}),
+		rbac.AnonymousRead(), clusterinfo.Publish(cfg.Info, nil), tokens.Ensure(tokens.Spec{Token: token}),
 		rbac.WaitInForce(time.Minute, rbac.AnonymousRead()), tokens.WaitAccepted(token, time.Minute), clusterinfo.WaitForSignature(token, time.Minute),
 	}))(t)
 	_, err = tu.Register(t, line, "member1")
@@ -85,8 +85,8 @@ func karmadasOwn(cfg bootstrap.Config) bootstrap.Config {
 func TestRequestsUnderTheDefault(t *testing.T) {
 	check := func(t *testing.T, b tu.Backend) {
 		cfg := anyConfig(t)
-		tu.Equal(t, len(ensure(t, b.Client, cfg).Entries), 15)
-		tu.Equal(t, b.Take().Writes(), 15)
+		tu.Equal(t, len(ensure(t, b.Client, cfg).Entries), 16)
+		tu.Equal(t, b.Take().Writes(), 16)
 		tu.Equal(t, ensure(t, b.Client, cfg).Changed(), false)
 		requests := b.Take()
 		requests.Within(t, 18, 0)
@@ -153,7 +153,7 @@ func TestEachObjectIsRepairedByOneRun(t *testing.T) {
 	// The aggregation controller would be first to repair the generator's role.
 	cp.StopControllers()
 	defer cp.ResumeControllers(t)
-	cfg := configFor(cp)
+	cfg := bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: configFor(cp).Info}}
 	ensure(t, cp.Client, cfg)
 	want := cp.Snapshot(t)
 	repaired := func(obj *unstructured.Unstructured, action workflow.Action) {
@@ -207,7 +207,10 @@ func TestCheckServer(t *testing.T) {
 	}
 	host := tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
 	host.InstallCRD(t, schema.GroupVersionResource{Group: "operator.karmada.io", Version: "v1alpha1", Resource: "karmadas"}, "Karmada", "Namespaced")
-	tu.Equal(t, errors.Is(check(host.Client, bootstrap.ServerCheck{}), bootstrap.ErrNotKarmada), true)
+	tu.Equal(t, check(host.Client, bootstrap.ServerCheck{}), bootstrap.ErrNotKarmada, cmpopts.EquateErrors())
+	// Only with All could a removal take what is an ordinary cluster's own.
+	_, err := workflow.Remove(t.Context(), host.Client, bootstrap.Tasks(anyConfig(t)), workflow.All())
+	tu.Equal(t, err, bootstrap.ErrNotKarmada, cmpopts.EquateErrors())
 	tu.Check(t, check(host.Client, bootstrap.ServerCheck{AnyCluster: true}))
 
 	host.StopAPIServer()

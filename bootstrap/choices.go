@@ -6,10 +6,12 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -38,11 +40,16 @@ type Choices struct {
 
 // ReadChoices returns what the control plane has recorded.
 func ReadChoices(ctx context.Context, client kubernetes.Interface) (Choices, error) {
-	configMap, err := clusterinfo.Get(ctx, client)
-	if err != nil && !apierrors.IsNotFound(err) {
+	configMap, err := findClusterInfo(ctx, client)
+	if err != nil {
 		return Choices{}, err
 	}
 	return readChoices(ctx, client, configMap)
+}
+
+// findClusterInfo returns nil if nothing is published.
+func findClusterInfo(ctx context.Context, client kubernetes.Interface) (*corev1.ConfigMap, error) {
+	return api.Find[*corev1.ConfigMap](ctx, client, metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo)
 }
 
 func readChoices(ctx context.Context, client kubernetes.Interface, clusterInfo *corev1.ConfigMap) (Choices, error) {
@@ -50,28 +57,28 @@ func readChoices(ctx context.Context, client kubernetes.Interface, clusterInfo *
 	if err != nil {
 		return Choices{}, err
 	}
-	generator := record.Of(choices.Generator)
-	if err := choices.CheckGenerator(generator); err != nil {
+	s, err := record.Settings(choices.Generator, choices.Anonymous, choices.Agents)
+	if err != nil {
 		return Choices{}, err
 	}
-	endpoint, ca := choices.Chosen(record.Of(choices.Address), clusterInfo)
-	c := Choices{
-		Generator:       rbac.Mode(generator[choices.Mode]),
-		Endpoint:        endpoint,
-		NoAnonymousRead: record.Of(choices.Anonymous)[choices.NoAnonymousRead] == "true",
-		RestrictAgents:  record.Of(choices.Agents)[choices.RestrictAgents] == "true",
-	}
-	if c.AgentRules, err = rbac.ParseAgentRules([]byte(generator[choices.AgentRules])); err != nil {
+	rules, err := rbac.ParseAgentRules([]byte(s.AgentRules))
+	if err != nil {
 		return Choices{}, choices.DamagedRules(err)
 	}
-	if ca != "" {
-		c.CA = []byte(ca)
+	if clusterInfo != nil {
+		// The next run moves these to the record.
+		s.Endpoint = cmp.Or(clusterInfo.Annotations[choices.EndpointAnnotation], s.Endpoint)
+		s.CA = cmp.Or(clusterInfo.Annotations[choices.CAAnnotation], s.CA)
 	}
-	if approver := rbac.TokenApprover(generator[choices.TokenApprover]); approver != rbac.DefaultApprover {
-		c.TokenApprover = approver
+	c := Choices{Generator: rbac.Mode(s.Mode), AgentRules: rules, Endpoint: s.Endpoint, NoAnonymousRead: s.NoAnonymousRead, RestrictAgents: s.RestrictAgents}
+	if s.CA != "" {
+		c.CA = []byte(s.CA)
 	}
-	if namespace := generator[choices.ClusterNamespace]; namespace != rbac.DefaultClusterNamespace {
-		c.ClusterNamespace = namespace
+	if s.TokenApprover != choices.ByDefault {
+		c.TokenApprover = rbac.TokenApprover(s.TokenApprover)
+	}
+	if s.ClusterNamespace != rbac.DefaultClusterNamespace {
+		c.ClusterNamespace = s.ClusterNamespace
 	}
 	return c, nil
 }
@@ -84,7 +91,7 @@ func (c Choices) Rights() []workflow.Task {
 		// What the confined generator may do is what register needs of any generator.
 		cfg.Generator = rbac.Confined
 	}
-	return cfg.recipe(granting)
+	return cfg.rights()
 }
 
 // Drift returns what a run that names nothing would change, and writes nothing.
@@ -92,7 +99,7 @@ func (c Choices) Rights() []workflow.Task {
 func Drift(ctx context.Context, client kubernetes.Interface) (workflow.Report, error) {
 	var failures []error
 	var each []workflow.Task
-	for _, task := range Tasks(Config{}.withAnyAddress()) {
+	for _, task := range Tasks(Config{ClusterInfo: &clusterinfo.Options{}}) {
 		if task.Name() == CheckServerTask {
 			continue
 		}
@@ -111,16 +118,18 @@ func Drift(ctx context.Context, client kubernetes.Interface) (workflow.Report, e
 
 // recordUnpublished stands in for the task cluster-info, which has no address to put there.
 func recordUnpublished(ctx context.Context, step *workflow.Step) error {
-	declared, err := clusterinfo.PublishWith(clusterinfo.Options{}).Declared()
+	live, err := findClusterInfo(ctx, step.Client)
 	if err != nil {
 		return err
 	}
-	preview, err := step.Preview(ctx, []workflow.Task{workflow.Objects(clusterinfo.PublishTask, declared...)})
-	for _, e := range preview.Entries {
-		if e.Action != workflow.Created {
-			e.Action, e.Note = workflow.Updated, "it has no usable endpoint or CA"
-		}
-		step.Record(e)
+	entry := workflow.Entry{Ref: api.Ref(bareClusterInfo()), Action: workflow.Created}
+	if live != nil {
+		entry.Action, entry.Note = workflow.Updated, "it has no usable endpoint or CA"
 	}
-	return err
+	step.Record(entry)
+	return nil
+}
+
+func bareClusterInfo() *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
 }

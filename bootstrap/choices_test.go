@@ -57,8 +57,8 @@ var defaults = bootstrap.Choices{Generator: rbac.Confined, RestrictAgents: true}
 func chooseAll(t *testing.T, s server) (bootstrap.Config, bootstrap.Choices) {
 	on, chosen := true, clusterinfo.Info{Server: "https://public.example", CA: tu.NewCA(t).Cert}
 	cfg := bootstrap.Config{
-		ClusterInfo: &clusterinfo.Options{Chosen: chosen, Default: s.plain.ClusterInfo.Default},
-		Generator:   rbac.None, TokenApprover: rbac.KarmadaApprover, ClusterNamespace: "members", NoAnonymousRead: &on, RestrictAgents: new(bool),
+		Info: chosen, ClusterInfo: s.plain.ClusterInfo,
+		Generator: rbac.None, TokenApprover: rbac.KarmadaApprover, ClusterNamespace: "members", NoAnonymousRead: &on, RestrictAgents: new(bool),
 	}
 	return cfg, bootstrap.Choices{Generator: rbac.None, TokenApprover: rbac.KarmadaApprover, ClusterNamespace: "members", Endpoint: chosen.Server, CA: chosen.CA, NoAnonymousRead: true}
 }
@@ -73,7 +73,7 @@ func TestEveryChoiceHoldsUntilItsDefaultIsNamed(t *testing.T) {
 
 		s.take()
 		tu.Contains(t, ensure(t, s, s.plain).String(), "cluster-info keeps the CA")
-		ensure(t, s, bootstrap.Config{Info: s.plain.ClusterInfo.Default, KeepEndpoint: true})
+		ensure(t, s, bootstrap.Config{ClusterInfo: &clusterinfo.Options{}})
 		ensure(t, s, cfg)
 		tu.Equal(t, s.take().Writes(), 0)
 		tu.Equal(t, tu.Must(bootstrap.Drift(t.Context(), s))(t).Changed(), false)
@@ -91,7 +91,7 @@ func TestEveryChoiceHoldsUntilItsDefaultIsNamed(t *testing.T) {
 		tu.Fails(t, err, "noAnonymousRead=true", "name it again")
 		again.NoAnonymousRead = cfg.NoAnonymousRead
 		ensure(t, s, again)
-		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), s))(t), cfg.ClusterInfo.Chosen)
+		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), s))(t), cfg.Info)
 		tu.Equal(t, s.choices(t), bootstrap.Choices{Generator: rbac.None, NoAnonymousRead: true, RestrictAgents: true})
 
 		ensure(t, s, cfg)
@@ -120,7 +120,7 @@ func actions(report workflow.Report) (lines []string) {
 func TestReadsWithNothingToChange(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
 		cfg, on := s.plain, true
-		cfg.ClusterInfo = &clusterinfo.Options{Chosen: s.plain.ClusterInfo.Default}
+		cfg.Info = s.plain.ClusterInfo.Default
 		cfg.NoAnonymousRead = &on
 		// Wildcard reads a policy only if one was left, and none has a second role of ours.
 		for _, c := range []struct {
@@ -129,7 +129,7 @@ func TestReadsWithNothingToChange(t *testing.T) {
 		}{{rbac.Wildcard, 16}, {rbac.Confined, 18}, {rbac.None, 19}, {rbac.Wildcard, 18}} {
 			cfg.Generator = c.mode
 			ensure(t, s, cfg)
-			for _, again := range []bootstrap.Config{cfg, s.plain} {
+			for _, again := range []bootstrap.Config{cfg, s.plain, {ClusterInfo: &clusterinfo.Options{}}} {
 				s.take()
 				ensure(t, s, again)
 				s.take().Within(t, c.reads, 0)
@@ -148,7 +148,7 @@ func TestAgentsGoInTheRecordedNamespace(t *testing.T) {
 		tu.Contains(t, report, "Role members/system:karmada:a:agent-secret created")
 		tu.Omits(t, report, "karmada-cluster/")
 
-		tu.Contains(t, tu.Must(workflow.Run(t.Context(), s, []workflow.Task{bootstrap.Agents(rbac.AgentOptions{}, "b")}))(t).String(), "Role members/system:karmada:b:agent-secret created")
+		tu.Contains(t, tu.Must(workflow.Run(t.Context(), s, []workflow.Task{rbac.Agents(rbac.AgentOptions{}, "b")}))(t).String(), "Role members/system:karmada:b:agent-secret created")
 		namespaces := s.CoreV1().Namespaces()
 		tu.Equal(t, tu.Must(namespaces.Get(t.Context(), "members", metav1.GetOptions{}))(t).Labels["namespace.karmada.io/skip-auto-propagation"], "true")
 		for _, name := range []string{"karmada-cluster", "karmada-system"} {
@@ -187,7 +187,9 @@ func TestNoAnonymousRead(t *testing.T) {
 		_, err := clusterinfo.Get(t.Context(), tu.Client(t, rest.AnonymousClientConfig(s.admin)))
 		tu.Equal(t, apierrors.ReasonForError(err), metav1.StatusReasonForbidden)
 
-		command := tu.Must(bootstrap.CommandFor(t.Context(), s, tu.Must(tokens.Generate())(t)))(t)
+		token := tu.Must(tokens.Generate())(t)
+		tu.Must(workflow.Run(t.Context(), s, []workflow.Task{tokens.Ensure(tokens.Spec{Token: token, Usages: []string{"authentication"}})}))(t)
+		command := tu.Must(bootstrap.CommandFor(t.Context(), s, token))(t)
 		_, err = command.Register()
 		tu.Fails(t, err, bootstrap.ErrNoDiscovery.Error())
 		command.ClusterName = "a"
@@ -205,7 +207,7 @@ func TestUnderNoneNoTaskMakesAPlainToken(t *testing.T) {
 		tu.Must(workflow.Run(t.Context(), s, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: rbac.None})}))(t)
 		tu.Contains(t, ensure(t, s, cfg).String(), "karmada-bootstrap-token-default deleted")
 		tu.Equal(t, ensure(t, s, cfg).Changed(), false)
-		_, _, err := bootstrap.Current(t.Context(), s, cfg)
+		_, _, err := cfg.Standing.Current(t.Context(), s)
 		tu.Fails(t, err, bootstrap.ErrNoGenerator.Error())
 
 		plain := tokens.Spec{Token: tu.Must(tokens.Generate())(t)}

@@ -6,14 +6,19 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
@@ -55,17 +60,25 @@ var ErrNoDiscovery = errors.New("anonymous users may not read cluster-info, so `
 // Register returns the `karmadactl register` command line, quoted for a POSIX shell.
 // It turns on the renewal of the agent's certificate, which karmadactl leaves off.
 func (c Command) Register() (string, error) {
-	if c.Generator == rbac.None {
-		return "", ErrNoGenerator
-	}
-	if c.NoDiscovery {
-		return "", ErrNoDiscovery
+	if err := whyNoRegister(c.Generator, c.NoDiscovery); err != nil {
+		return "", err
 	}
 	more := []string{"--enable-cert-rotation"}
 	if c.AgentImage != "" {
 		more = append(more, "--karmada-agent-image", c.AgentImage)
 	}
 	return c.line(cmp.Or(strings.TrimSpace(c.RegisterProgram), "karmadactl"), "register", more)
+}
+
+// whyNoRegister returns nil if `karmadactl register` can work under these choices.
+func whyNoRegister(mode rbac.Mode, noAnonymousRead bool) error {
+	switch {
+	case mode == rbac.None:
+		return ErrNoGenerator
+	case noAnonymousRead:
+		return ErrNoDiscovery
+	}
+	return nil
 }
 
 // Join returns the `karmada-bootstrap join` command line. Unless JoinArgs or its user
@@ -119,10 +132,62 @@ func (c Command) line(program, verb string, more []string) (string, error) {
 // ErrNotPublished means that the control plane has no cluster-info, so the recipe has yet to run there.
 var ErrNotPublished = errors.New("the control plane is not prepared for members")
 
+// ErrUnusableToken means that no command with this token could work.
+var ErrUnusableToken = errors.New("a member cannot join with token")
+
 // CommandFor returns the token's command, from what the control plane has published
 // and recorded. That can differ from a Config. A chosen endpoint comes before the
 // published one, which an upgrade of Karmada's chart resets.
+//
+// It fails with [ErrUnusableToken] unless the token is stored and live, with a group and the usages
+// that joining needs. The zero Token gives a Command into which to put a token that is yet to be made.
 func CommandFor(ctx context.Context, client kubernetes.Interface, token tokens.Token) (Command, error) {
+	command, err := readCommand(ctx, client, token)
+	if err != nil || token.IsZero() {
+		return command, err
+	}
+	secret, err := findToken(ctx, client, token)
+	if err != nil {
+		return Command{}, err
+	}
+	if err := command.checkToken(secret); err != nil {
+		return Command{}, fmt.Errorf("%w %s: %w", ErrUnusableToken, token.ID(), err)
+	}
+	return command, nil
+}
+
+// findToken returns nil if no token of that id is stored.
+func findToken(ctx context.Context, client kubernetes.Interface, token tokens.Token) (*corev1.Secret, error) {
+	return api.Find[*corev1.Secret](ctx, client, metav1.NamespaceSystem, bootstraputil.BootstrapTokenSecretName(token.ID()))
+}
+
+func (c Command) checkToken(secret *corev1.Secret) error {
+	if secret == nil {
+		return errors.New("it is not stored")
+	}
+	stored := tokens.FromSecret(secret)
+	switch {
+	case stored.Problem != "":
+		return errors.New(stored.Problem)
+	case stored.Token != c.Token:
+		return errors.New("the stored token of that id has another secret")
+	case stored.Expired(time.Now()):
+		return errors.New("it has expired")
+	case !slices.Contains(stored.Usages, "authentication"):
+		return errors.New("it lacks the usage authentication")
+	case !slices.Contains(stored.Usages, "signing") && !c.NoDiscovery:
+		return errors.New("it lacks the usage signing")
+	case slices.Contains(stored.Groups, tokens.InvitedGroup):
+	case !slices.Contains(stored.Groups, tokens.Group):
+		return errors.New("it is not in the group " + tokens.Group)
+	case c.Generator == rbac.None:
+		return ErrNoGenerator
+	}
+	return nil
+}
+
+// readCommand is CommandFor without a look at the token.
+func readCommand(ctx context.Context, client kubernetes.Interface, token tokens.Token) (Command, error) {
 	configMap, err := clusterinfo.Get(ctx, client)
 	if apierrors.IsNotFound(err) {
 		return Command{}, fmt.Errorf("%w: %w", ErrNotPublished, err)
@@ -138,8 +203,9 @@ func CommandFor(ctx context.Context, client kubernetes.Interface, token tokens.T
 	if err != nil {
 		return Command{}, err
 	}
+	info.Server = cmp.Or(chosen.Endpoint, info.Server)
 	// Pins must match what is published. A member that discovers nothing can have the chosen CA.
-	if info.Server = cmp.Or(chosen.Endpoint, info.Server); chosen.NoAnonymousRead && len(chosen.CA) > 0 {
+	if chosen.NoAnonymousRead && len(chosen.CA) > 0 {
 		info.CA = chosen.CA
 	}
 	command := Command{Info: info, Token: token, ClusterNamespace: chosen.ClusterNamespace, Generator: chosen.Generator, TokenApprover: chosen.TokenApprover, NoDiscovery: chosen.NoAnonymousRead}
@@ -147,21 +213,4 @@ func CommandFor(ctx context.Context, client kubernetes.Interface, token tokens.T
 		command.ClusterNamespace = cmp.Or(command.ClusterNamespace, rbac.DefaultClusterNamespace)
 	}
 	return command, nil
-}
-
-// Current returns the command for cfg's standing token, which [Ensure] keeps,
-// and the time at which to call Ensure again so that the token is replaced.
-func Current(ctx context.Context, client kubernetes.Interface, cfg Config) (command Command, comeBack time.Time, err error) {
-	if cfg.Standing == nil {
-		return Command{}, time.Time{}, errors.New("the Config has no Standing token")
-	}
-	token, comeBack, err := cfg.Standing.Current(ctx, client)
-	if err != nil {
-		return Command{}, time.Time{}, err
-	}
-	if command, err = CommandFor(ctx, client, token); err != nil {
-		return Command{}, time.Time{}, err
-	}
-	command.ClusterNamespace = cmp.Or(cfg.ClusterNamespace, command.ClusterNamespace)
-	return command, comeBack, nil
 }

@@ -45,6 +45,7 @@ func ExampleEnsure() {
 	// ClusterRoleBinding system:karmada:agent-autoapprove-certificate-rotation created
 	// ValidatingAdmissionPolicy karmada-bootstrap-restrict-agents created
 	// ValidatingAdmissionPolicyBinding karmada-bootstrap-restrict-agents created
+	// ConfigMap kube-system/karmada-bootstrap-generator created
 	// ConfigMap kube-public/cluster-info created
 }
 
@@ -80,25 +81,22 @@ func Example_unitTest() {
 }
 
 // A reconcile loop keeps a standing token, and learns when to come back.
-func ExampleCurrent() {
+func ExampleReconcile() {
 	ctx, client := context.Background(), fake.NewClientset()
 	cfg := bootstrap.Config{
 		Info:     clusterinfo.Info{Server: "karmada.example:5443", CA: caPEM},
 		Standing: &tokens.Standing{TTL: 48 * time.Hour},
 	}
-	if _, err := bootstrap.Ensure(ctx, client, cfg); err != nil {
-		log.Fatal(err)
-	}
-	command, comeBack, err := bootstrap.Current(ctx, client, cfg)
+	result, err := bootstrap.Reconcile(ctx, client, cfg)
 	if err != nil {
 		log.Fatal(err)
 	}
-	line, err := command.Register()
+	line, err := result.Command.Register() // Command is nil where karmadactl register cannot work.
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(strings.Fields(line)[:4], time.Until(comeBack).Round(time.Hour))
-	// Output: [karmadactl register karmada.example:5443 --token] 24h0m0s
+	fmt.Println(strings.Fields(line)[:4], result.RequeueAfter, time.Until(result.RenewAt).Round(time.Hour))
+	// Output: [karmadactl register karmada.example:5443 --token] 10m0s 24h0m0s
 }
 
 func ExampleIssue() {

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/identify"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -22,6 +22,8 @@ import (
 
 // IssueOptions describe a token for [Issue]. Only Deliver is required.
 type IssueOptions struct {
+	// Config gives the token its Owner and Labels, so that [Remove] of that Config takes it. Nothing else of it is used.
+	Config Config
 	// Spec describes the token. An empty Spec.Token is generated.
 	Spec tokens.Spec
 	// Register asks for a token that `karmadactl register` can use. None is stored on
@@ -38,11 +40,12 @@ type IssueOptions struct {
 	Deliver func(Command) error
 }
 
-// Issue stores a new token and delivers it. If anything fails, Deliver included, it
-// takes the token back, so that none is left which nobody has seen. Where a
-// plain token can claim any member's name, the report warns of that.
+// Issue stores a new token and delivers it. If anything fails, Deliver included, it takes the token
+// back, so that none is left which nobody has seen. The report warns where a plain token can claim
+// any member's name, and where the control plane has an owner and the token gets none.
 func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, runOpts ...workflow.Option) (report workflow.Report, err error) {
-	if opts.Spec.Token.IsZero() {
+	generated := opts.Spec.Token.IsZero()
+	if generated {
 		if opts.Spec.Token, err = tokens.Generate(); err != nil {
 			return report, err
 		}
@@ -50,33 +53,36 @@ func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, 
 	if err := opts.Validate(); err != nil {
 		return report, err
 	}
+
 	command, isNew, dryRun := Command{Token: opts.Spec.Token}, false, false
 	store := tokens.Ensure(opts.Spec)
-	tasks := append(slices.Clone(opts.Before), workflow.Computed(store.Name(), func(ctx context.Context, step *workflow.Step) (_ []workflow.Task, err error) {
-		if dryRun = step.DryRun; opts.Register && !dryRun {
+	tasks := append(slices.Clone(opts.Before), workflow.Func(store.Name(), func(ctx context.Context, step *workflow.Step) (err error) {
+		dryRun = step.DryRun
+		if opts.Register && !dryRun {
 			if command, err = opts.command(ctx, step.Client); err != nil {
-				return nil, err
+				return err
 			}
 		}
+		if err := opts.warn(ctx, step); err != nil {
+			return err
+		}
 		// A token that the caller gave may be in use already, and is then not ours to take back.
-		preview, err := step.Preview(ctx, []workflow.Task{store})
-		isNew = err == nil && !dryRun && preview.Entries[0].Action == workflow.Created
-		if err != nil || !opts.Spec.IsPlain() {
-			return []workflow.Task{store}, err
+		var existing *corev1.Secret
+		if !generated {
+			if existing, err = findToken(ctx, step.Client, command.Token); err != nil {
+				return err
+			}
 		}
-		recorded, err := recordedApproval(ctx, step)
-		if err == nil && recorded.Mode == rbac.Wildcard {
-			step.Warnf("whoever has this token can become an admin, and so can claim any member's name, since the generator's mode is wildcard")
-		} else if err == nil && recorded.KarmadaApproves() {
-			step.Warnf("whoever has this token can claim any member's name and read its stored credentials, since Karmada approves it; invitations and the controller prevent that")
-		}
-		return []workflow.Task{store}, err
-	}, store))
+		isNew = existing == nil && !dryRun
+		_, err = step.Run(ctx, []workflow.Task{store})
+		return err
+	}, store).WithLabels(opts.Config.ObjectLabels()))
 	if opts.Register && opts.Wait > 0 {
 		tasks = append(tasks, WaitReady(command.Token, opts.Wait)...)
 	}
 
-	if report, err = workflow.Run(ctx, client, tasks, runOpts...); err == nil && !dryRun {
+	report, err = workflow.Run(ctx, client, tasks, runOpts...)
+	if err == nil && !dryRun {
 		err = opts.Deliver(command)
 	}
 	if err != nil && isNew {
@@ -86,6 +92,27 @@ func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, 
 	return report, err
 }
 
+func (o IssueOptions) warn(ctx context.Context, step *workflow.Step) error {
+	if step.Labels[workflow.OwnerLabel] == "" {
+		// The token can be stored by a caller who may not read cluster-info.
+		if live, _ := findClusterInfo(ctx, step.Client); live != nil && live.Labels[workflow.OwnerLabel] != "" {
+			step.Warnf("the token has no owner, so a removal by %q, the owner of cluster-info, will leave it", live.Labels[workflow.OwnerLabel])
+		}
+	}
+	if !o.Spec.IsPlain() {
+		return nil
+	}
+	recorded, err := choices.Get(ctx, step, choices.Generator)
+	switch {
+	case err != nil:
+	case recorded.Mode == choices.Wildcard:
+		step.Warnf("whoever has this token can become an admin, and so can claim any member's name, since the generator's mode is wildcard")
+	case recorded.KarmadaApproves():
+		step.Warnf("whoever has this token can claim any member's name and read its stored credentials, since Karmada approves it; invitations and the controller prevent that")
+	}
+	return err
+}
+
 // Validate returns the problems with o but those of Spec and Before, which the run
 // finds before its first request. The error matches workflow.ErrInvalid.
 func (o IssueOptions) Validate() error {
@@ -93,12 +120,8 @@ func (o IssueOptions) Validate() error {
 	if o.Deliver == nil {
 		problems = append(problems, errors.New("the function Deliver is nil"))
 	}
-	if o.Register && len(o.Spec.Groups) > 0 && !slices.Contains(o.Spec.Groups, tokens.Group) {
-		problems = append(problems, errors.New("groups: the register command works only for a token in "+tokens.Group))
-	}
-	lacks := func(usage string) bool { return !slices.Contains(o.Spec.Usages, usage) }
-	if o.Register && len(o.Spec.Usages) > 0 && slices.ContainsFunc(bootstrapapi.KnownTokenUsages, lacks) {
-		problems = append(problems, errors.New("usages: the register command needs both signing and authentication"))
+	if o.Register {
+		problems = append(problems, checkCanRegister(o.Spec.Groups, o.Spec.Usages))
 	}
 	if err := errors.Join(problems...); err != nil {
 		return fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
@@ -106,8 +129,20 @@ func (o IssueOptions) Validate() error {
 	return nil
 }
 
+// checkCanRegister checks the groups and usages of a token that is to be made. An empty list is the default, which will do.
+func checkCanRegister(groups, usages []string) error {
+	var groupsErr, usagesErr error
+	if len(groups) > 0 && !slices.Contains(groups, tokens.Group) {
+		groupsErr = errors.New("groups: the register command works only for a token in " + tokens.Group)
+	}
+	if len(usages) > 0 && (!slices.Contains(usages, "signing") || !slices.Contains(usages, "authentication")) {
+		usagesErr = errors.New("usages: the register command needs both signing and authentication")
+	}
+	return errors.Join(groupsErr, usagesErr)
+}
+
 func (o IssueOptions) command(ctx context.Context, client kubernetes.Interface) (Command, error) {
-	command, err := CommandFor(ctx, client, o.Spec.Token)
+	command, err := readCommand(ctx, client, o.Spec.Token)
 	if err != nil {
 		return Command{}, err
 	}
@@ -127,7 +162,7 @@ func IssuePermissions() ([]workflow.Permission, error) {
 	needs, err := workflow.Permissions(append(WaitReady(token, time.Second), tokens.Ensure(tokens.Spec{Token: token}), tokens.Delete(), tokens.Prune()))
 	// What names this one token is of no use: a new token is never updated, and Delete covers the rest.
 	needs = slices.DeleteFunc(needs, func(p workflow.Permission) bool { return strings.HasSuffix(p.Name, token.ID()) })
-	return append(needs, clusters.NodesPermission), err
+	return append(needs, identify.Permission), err
 }
 
 // WaitReady returns tasks that, once run, wait until the token's register command
@@ -146,15 +181,8 @@ func WaitReady(token tokens.Token, timeout time.Duration) []workflow.Task {
 func waitForRights(timeout time.Duration) workflow.Task {
 	all := rbac.WaitInForce(timeout, Choices{}.Rights()...)
 	return workflow.Computed(all.Name(), func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		recorded, err := recordedApproval(ctx, step)
-		rights := Choices{Generator: recorded.Mode, TokenApprover: recorded.TokenApprover}.Rights()
+		recorded, err := choices.Get(ctx, step, choices.Generator)
+		rights := Choices{Generator: rbac.Mode(recorded.Mode), TokenApprover: rbac.TokenApprover(recorded.TokenApprover)}.Rights()
 		return []workflow.Task{rbac.WaitInForce(timeout, rights...)}, err
-	}, all).WithRemoval(nil).WithPermissions(choices.ReadPermission)
-}
-
-// recordedApproval returns the mode and the token approver, as the run has read them.
-func recordedApproval(ctx context.Context, step *workflow.Step) (rbac.GeneratorOptions, error) {
-	record, err := choices.Current(ctx, step)
-	values := record.Of(choices.Generator)
-	return rbac.GeneratorOptions{Mode: rbac.Mode(values[choices.Mode]), TokenApprover: rbac.TokenApprover(values[choices.TokenApprover])}, err
+	}, all).WithRemoval(nothing).WithPermissions(choices.ReadPermission)
 }

@@ -174,7 +174,9 @@ func TestTheDerivedPermissionsAreEnough(t *testing.T) {
 		cp.Patch(t, tu.Named("ClusterRoleBinding", "", "system:karmada:agent-bootstrap"), "subjects: []")
 		tu.Equal(t, strings.Count(ensure(t, caller, cfg).String(), "updated"), 2)
 	}
-	tu.Must(workflow.Remove(ctx, caller, bootstrap.Tasks(cfg)))(t)
+	grant := rbac.Grant("uninstaller", rbacv1.Subject{Kind: "User", Name: "uninstaller"}, tu.Must(workflow.Permissions(bootstrap.Tasks(cfg)))(t))
+	tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{grant, rbac.WaitInForce(time.Minute, grant)}))(t)
+	tu.Must(workflow.Remove(ctx, traffic.Client(t, cp.As(t, "uninstaller")), bootstrap.Tasks(cfg)))(t)
 	_, err := tu.Client(t, cp.As(t, "installer")).RbacV1().ClusterRoles().Get(ctx, "cluster-admin", metav1.GetOptions{})
 	tu.Equal(t, apierrors.IsForbidden(err), true)
 }

@@ -1,116 +1,140 @@
 package bootstrap
 
 import (
+	"context"
 	"errors"
+	"slices"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// use is something that the recipe is read for.
-type use int
-
-const (
-	ensuring use = 1 << iota
-	removing
-	// granting is for the rights that a registration depends on.
-	granting
-)
-
-// recipe is the one table of tasks. The generator is early because its recorded mode
-// is read before anything is created. Tokens are last, so that none exists without its RBAC.
-func (c Config) recipe(u use) []workflow.Task {
-	const always = ensuring | removing | granting
-	one := func(t workflow.Task) []workflow.Task { return []workflow.Task{t} }
-	var tasks []workflow.Task
-	for _, row := range []struct {
-		uses  use
-		tasks func() []workflow.Task
-	}{
-		{ensuring, func() []workflow.Task { return one(checkServer()) }},
-		{always, func() []workflow.Task { return one(c.generator()) }},
-		{always, func() []workflow.Task {
-			return []workflow.Task{c.anonymousRead(), rbac.PostCSRs(), c.generatorOptions().AutoApprove(), rbac.CertificateRotation()}
-		}},
-		// The first invitation makes this one.
-		{removing, func() []workflow.Task { return one(rbac.PostInvitedCSRs()) }},
-		{ensuring | removing, func() []workflow.Task {
-			return one(rbac.RestrictAgents(rbac.RestrictOptions{On: c.RestrictAgents}))
-		}},
-		{ensuring, c.userRoles},
-		{removing, c.userRolesRemoval},
-		// Agents keep their rights when the rest is removed.
-		{ensuring, c.agents},
-		{ensuring | removing, func() []workflow.Task { return one(c.renderingRules(c.clusterInfo())) }},
-		{ensuring, c.tokens},
-		{removing, func() []workflow.Task { return one(c.tokensRemoval()) }},
-		// A removal goes backwards.
-		{removing, func() []workflow.Task { return one(checkServer()) }},
-	} {
-		if row.uses&u != 0 {
-			tasks = append(tasks, row.tasks()...)
-		}
-	}
+// Tasks returns the recipe, which does nothing until it is given to workflow.Run or workflow.Remove.
+// The order is: check-server, generator, anonymous-read, post-csrs, auto-approve, certificate-rotation,
+// restrict-agents, view-role, edit-role, cluster-proxy-admin, agents, cluster-info, token/<id> and
+// standing-token/<name>. The packages rbac, clusterinfo and tokens have these names as constants.
+//
+// A removal also takes what other calls have added since. The tasks for that, post-invited-csrs,
+// user-roles and tokens, do nothing in a run. A check shares the name of what it is for, and is
+// skipped with it, so check-server and cluster-info can each be there twice.
+//
+// Problems with cfg are reported when the tasks are run, before any request. That there is no
+// endpoint or CA to be had is reported before any write.
+func Tasks(cfg Config) []workflow.Task {
+	checkAddress, publish := cfg.clusterInfo()
+	tasks := slices.Concat(
+		[]workflow.Task{CheckServer(ServerCheck{})},
+		checkAddress,
+		// The generator is early because its recorded mode is read before anything is created.
+		cfg.rights(),
+		[]workflow.Task{invitationsRemoval(), rbac.RestrictAgents(rbac.RestrictOptions{On: cfg.RestrictAgents})},
+		cfg.userRoles(),
+		[]workflow.Task{cfg.agents(), publish},
+		// Tokens are last, so that none exists without its RBAC.
+		cfg.tokens(),
+		[]workflow.Task{checkBeforeRemoval()},
+	)
 	for i, t := range tasks {
-		tasks[i] = t.WithLabels(c.Labels)
+		tasks[i] = t.WithLabels(cfg.ObjectLabels())
 	}
 	return tasks
 }
 
-// Tasks returns the recipe, which does nothing until it is run. The order is:
-// check-server, generator, anonymous-read, post-csrs, auto-approve, certificate-rotation,
-// restrict-agents, view-role, edit-role, cluster-proxy-admin, agents, cluster-info,
-// token/<id> and standing-token/<name>. The packages rbac, clusterinfo and tokens
-// have these names as constants.
-//
-// Problems with cfg are reported when the tasks are run, before any request.
-func Tasks(cfg Config) []workflow.Task { return cfg.recipe(ensuring) }
-
-func (c Config) generator() workflow.Task {
-	return c.renderingRecord(rbac.Generator(c.generatorOptions()))
-}
-
-func (c Config) generatorOptions() rbac.GeneratorOptions {
-	return rbac.GeneratorOptions{Mode: c.Generator, TokenApprover: c.TokenApprover, ClusterNamespace: c.ClusterNamespace, AgentRules: c.AgentRules}
+// rights are the tasks that a registration depends on.
+func (c Config) rights() []workflow.Task {
+	generator := rbac.GeneratorOptions{Mode: c.Generator, TokenApprover: c.TokenApprover, ClusterNamespace: c.ClusterNamespace, AgentRules: c.AgentRules}
+	readers := rbac.AnonymousRead()
+	if c.NoAnonymousRead != nil {
+		readers = rbac.NoAnonymousRead(*c.NoAnonymousRead)
+	}
+	return []workflow.Task{rbac.Generator(generator), readers, rbac.PostCSRs(), generator.AutoApprove(), rbac.CertificateRotation()}
 }
 
 func (c Config) userRoles() []workflow.Task {
 	if c.UserRoles == nil {
-		return nil
+		return []workflow.Task{userRolesRemoval()}
 	}
 	return rbac.UserRoles(*c.UserRoles)
 }
 
-func (c Config) anonymousRead() workflow.Task {
-	if c.NoAnonymousRead == nil {
-		return rbac.AnonymousRead()
-	}
-	return rbac.NoAnonymousRead(*c.NoAnonymousRead)
-}
-
-func (c Config) agents() []workflow.Task {
+func (c Config) agents() workflow.Task {
 	if len(c.Agents) == 0 {
-		return nil
+		return workflow.Objects(rbac.AgentsTask)
 	}
-	return []workflow.Task{agents(rbac.AgentOptions{ClusterNamespace: c.ClusterNamespace, UpdateCluster: c.UpdateCluster, Rules: c.AgentRules, SkipRemoved: true}, c.Agents)}
+	rights := rbac.Agents(rbac.AgentOptions{ClusterNamespace: c.ClusterNamespace, UpdateCluster: c.UpdateCluster, Rules: c.AgentRules}, c.Agents...)
+	return workflow.Func(rbac.AgentsTask, func(ctx context.Context, step *workflow.Step) error {
+		_, err := step.Run(ctx, []workflow.Task{rights})
+		// The other agents have their rights by now.
+		if errors.Is(err, rbac.ErrRemoved) {
+			step.Warnf("skipped %v", err)
+			return nil
+		}
+		return err
+	}, rights)
 }
 
-func (c Config) clusterInfo() workflow.Task {
-	switch {
-	case c.ClusterInfo != nil && (c.Info.Server != "" || len(c.Info.CA) > 0 || c.KeepEndpoint):
-		return workflow.Invalid(clusterinfo.PublishTask, errors.New("ClusterInfo takes the place of Info and KeepEndpoint; set one or the other"))
-	case c.ClusterInfo != nil:
-		return clusterinfo.PublishWith(*c.ClusterInfo)
-	case c.KeepEndpoint:
-		return clusterinfo.PublishDefault(c.Info)
+// clusterInfo returns the task that publishes. If c alone has no whole address, it also returns
+// a check that the server has the rest, which goes before the first write.
+func (c Config) clusterInfo() (check []workflow.Task, publish workflow.Task) {
+	const name = clusterinfo.PublishTask
+	if c.KeepEndpoint { // OLD
+		c.Info, c.ClusterInfo = clusterinfo.Info{}, &clusterinfo.Options{Default: c.Info} // OLD
+	} // OLD
+	inner := []workflow.Task{clusterinfo.Publish(c.Info, c.ClusterInfo)}
+	declared := inner
+	if rules := c.AgentRules.String(); rules != "" {
+		// A run copies the rules from the record. For YAML, workflow.Render joins this ConfigMap with the other.
+		annotated := bareClusterInfo()
+		annotated.Annotations = map[string]string{choices.AgentRulesAnnotation: rules}
+		declared = append(declared, workflow.Objects(name, annotated))
 	}
-	return clusterinfo.Publish(c.Info)
+	// preview stays empty unless the server has to be asked. A dry run writes nothing in any case.
+	preview := workflow.OncePerRun(func(ctx context.Context, step *workflow.Step) (workflow.Report, error) {
+		if c.hasAddress() || step.DryRun {
+			return workflow.Report{}, nil
+		}
+		report, err := step.Preview(ctx, inner)
+		if err != nil && !errors.Is(err, workflow.ErrInvalid) {
+			// The task meets this failure again, after the generator has been confined.
+			return workflow.Report{}, nil
+		}
+		return report, err
+	})
+	if !c.hasAddress() {
+		check = append(check, silent(name, func(ctx context.Context, step *workflow.Step) error {
+			_, err := preview(ctx, step)
+			return err
+		}, nothing))
+	}
+	return check, workflow.Func(name, func(ctx context.Context, step *workflow.Step) error {
+		report, err := preview(ctx, step)
+		if err != nil {
+			return err
+		}
+		if len(report.Entries) == 0 || report.Changed() || c.AgentRules != nil {
+			_, err = step.Run(ctx, inner)
+			return err
+		}
+		// The check has found cluster-info right, so it is not read again.
+		step.Record(report.Entries[0])
+		for _, warning := range report.Warnings {
+			step.Warnf("%s", warning)
+		}
+		return nil
+	}, declared...).WithRemoval(removing(inner...))
+}
+
+// hasAddress reports whether c needs nothing from the server to publish. Without ClusterInfo, it is otherwise invalid.
+func (c Config) hasAddress() bool {
+	opts := c.ClusterInfo
+	return opts == nil || c.Info.Server+opts.Default.Server != "" && len(c.Info.CA)+len(opts.Default.CA) > 0
 }
 
 func (c Config) tokens() []workflow.Task {
-	var tasks []workflow.Task
+	tasks := []workflow.Task{c.tokensRemoval()}
 	for _, spec := range c.Tokens {
 		task := tokens.Ensure(spec)
 		if c.Generator == rbac.None && spec.IsPlain() {
@@ -122,4 +146,20 @@ func (c Config) tokens() []workflow.Task {
 		tasks = append(tasks, c.Standing.Task())
 	}
 	return tasks
+}
+
+type stepFunc = func(context.Context, *workflow.Step) error
+
+func nothing(context.Context, *workflow.Step) error { return nil }
+
+// silent returns a task that declares no object, and that no report lists as skipped.
+func silent(name string, run, remove stepFunc) workflow.Task {
+	return workflow.Func(name, run, workflow.Objects(name)).WithRemoval(remove)
+}
+
+func removing(tasks ...workflow.Task) stepFunc {
+	return func(ctx context.Context, step *workflow.Step) error {
+		_, err := step.Remove(ctx, tasks)
+		return err
+	}
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/identify"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -36,7 +36,7 @@ func CheckServer(check ServerCheck) workflow.Task {
 	if check.Wait < 0 {
 		return workflow.Invalid(CheckServerTask, fmt.Errorf("wait: %s is negative", check.Wait))
 	}
-	return workflow.Func(CheckServerTask, check.run).WithPermissions(clusters.NodesPermission)
+	return silent(CheckServerTask, check.run, nothing).WithPermissions(identify.Permission)
 }
 
 // serverChecked is the key under which a run remembers that its server has passed.
@@ -44,7 +44,7 @@ type serverChecked struct{}
 
 func (check ServerCheck) run(ctx context.Context, step *workflow.Step) (err error) {
 	ask := func(ctx context.Context) error {
-		isKarmada, saw, err := clusters.Identify(ctx, step.Client)
+		isKarmada, saw, err := identify.Karmada(ctx, step.Client)
 		if err == nil && !isKarmada && !check.AnyCluster {
 			return fmt.Errorf("%w: %s; use the kubeconfig of the Karmada API server, not of its host cluster", ErrNotKarmada, saw)
 		}
@@ -65,11 +65,10 @@ func (check ServerCheck) run(ctx context.Context, step *workflow.Step) (err erro
 	return err
 }
 
-// checkServer is the recipe's check. Before a removal it matters only with workflow.All,
-// which would take an ordinary cluster's own cluster-info.
-func checkServer() workflow.Task {
-	nothing := func() ([]workflow.Object, error) { return nil, nil }
-	return CheckServer(ServerCheck{}).WithRender(nothing).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
+// checkBeforeRemoval is the recipe's last task, and so a removal's first. The check matters
+// only with workflow.All, which would take an ordinary cluster's own cluster-info.
+func checkBeforeRemoval() workflow.Task {
+	return silent(CheckServerTask, nothing, func(ctx context.Context, step *workflow.Step) error {
 		return ServerCheck{AnyCluster: !step.All}.run(ctx, step)
 	})
 }

@@ -2,139 +2,157 @@ package clusterinfo
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/reach"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// decision works out what to publish, from what is named, recorded and published.
+// These annotations hold the endpoint, and the pins of the CA, that a run fell back on.
+// Once someone publishes anything else they no longer match, and so mark nothing.
+const (
+	defaultEndpointAnnotation = "karmada-bootstrap/default-endpoint"
+	defaultCAAnnotation       = "karmada-bootstrap/default-ca"
+)
+
+// decision works out what to publish. [Options.Default] has the rule.
 type decision struct {
 	publication
-	probe    probe
-	recorded choices.Values
-
-	// live is empty if there is no cluster-info. published is as much of it as can be read.
-	live      *corev1.ConfigMap
-	published Info
-	// chosen is what this run or an earlier one named.
-	chosen   Info
-	warnings []string
+	// chosen is what the record says, once this run's named value is in it.
+	chosen Info
+	// published is as much of cluster-info as can be read, and annotations are its own.
+	published   Info
+	annotations map[string]string
+	warnings    []string
 }
 
-func (d *decision) decide() (Info, error) {
-	if err := d.choose(); err != nil {
-		return Info{}, err
+// fill makes next, which is a copy of live or else new, say what is decided.
+func (d *decision) fill(live, next *corev1.ConfigMap) (diff []string, err error) {
+	var problem error
+	if live != nil {
+		d.annotations = live.Annotations
+		d.published, problem = parse(live.Data[bootstrapapi.KubeConfigKey])
 	}
-	want := d.chosen
-	if want.Server == "" {
-		want.Server = d.endpoint()
+	want := Info{Server: d.endpoint()}
+	want.CA = d.ca(want.Server)
+	if err := want.missing(); err != nil {
+		return nil, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
-	var endpointErr, caErr error
-	if want.Server == "" {
-		endpointErr = ErrNoEndpoint
-	}
-	if len(want.CA) == 0 {
-		want.CA, caErr = d.ca(want.Server)
-	}
-	if own := d.Default.CA; len(d.Chosen.CA) == 0 && len(own) > 0 && caErr == nil && !sameCA(own, want.CA) {
+	if own := d.Default.CA; len(d.named.CA) == 0 && len(own) > 0 && !sameCA(own, want.CA) {
 		d.warnings = append(d.warnings, fmt.Sprintf("cluster-info keeps the CA %s, which differs from this run's own, %s", pinsOf(want.CA), pinsOf(own)))
 	}
-	return want, errors.Join(endpointErr, caErr)
+
+	if d.chosen.Server != "" {
+		delete(next.Annotations, defaultEndpointAnnotation)
+	} else if d.ResetEndpoint || want.Server != d.published.Server {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, defaultEndpointAnnotation, want.Server)
+	}
+	if len(d.chosen.CA) > 0 {
+		delete(next.Annotations, defaultCAAnnotation)
+	} else if d.ResetCA || !sameCA(want.CA, d.published.CA) {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, defaultCAAnnotation, pinsOf(want.CA))
+	}
+
+	diff = describeChange(d.published, want, problem)
+	if len(diff) == 0 {
+		return nil, nil
+	}
+	maps.DeleteFunc(next.Data, func(key, _ string) bool { return strings.HasPrefix(key, bootstrapapi.JWSSignatureKeyPrefix) })
+	if next.Data == nil {
+		next.Data = map[string]string{}
+	}
+	// register takes the cluster with the empty name, and crashes on any other.
+	content, err := clientcmd.Write(clientcmdapi.Config{Clusters: map[string]*clientcmdapi.Cluster{
+		"": {Server: want.Server, CertificateAuthorityData: want.CA},
+	}})
+	next.Data[bootstrapapi.KubeConfigKey] = string(content)
+	return diff, err
 }
 
-func (d *decision) choose() (err error) {
-	endpoint, ca := choices.Chosen(d.recorded, d.live)
-	if d.insistsOnCA && d.recorded[choices.CA] == "" || d.ResetCA {
-		ca = ""
-	}
-	if d.ResetEndpoint {
-		endpoint = ""
-	}
-	if d.chosen, err = (Info{Server: cmp.Or(d.Chosen.Server, endpoint), CA: []byte(cmp.Or(string(d.Chosen.CA), ca))}).normalizeSet(); err != nil {
-		return fmt.Errorf("a recorded choice is damaged, so name it again or reset it: %w", err)
-	}
-	return nil
-}
-
-// endpoint is for a control plane where none is chosen.
 func (d *decision) endpoint() string {
 	own, published := d.Default.Server, d.published.Server
-	if own == "" || published == "" || d.ResetEndpoint || own == published {
-		return cmp.Or(own, published)
+	if d.chosen.Server != "" || own == "" || published == "" || d.ResetEndpoint || own == published {
+		return cmp.Or(d.chosen.Server, own, published)
 	}
-	ownScope, publishedScope := route.Route{Endpoint: own}.Scope(), route.Route{Endpoint: published}.Scope()
-	if publishedScope == route.InCluster {
+	wasDefault := d.annotations[defaultEndpointAnnotation] == published
+	if reach.Of(published) != reach.InCluster && (!wasDefault || reach.Of(own) < reach.Of(published)) {
+		return published
+	}
+	// An address under another CA is likely to be a gateway's, which would end the members' TLS.
+	ownCA := d.Default.CA
+	if len(ownCA) == 0 {
+		ownCA = d.named.CA
+	}
+	if len(d.published.CA) == 0 || nested(ownCA, d.published.CA) || nested(ownCA, d.chosen.CA) {
 		return own
 	}
-	// Either no run of ours fell back on it, so someone named it; or no member outside could use the new one.
-	if d.live.Annotations[defaultEndpointAnnotation] != published || ownScope == route.InCluster {
-		return published
-	}
-	// An admin behind a port-forward or a gateway has a way to the server that
-	// members do not. It is no reason to drop one that works.
-	ca := d.chosen.CA
-	if len(ca) == 0 {
-		ca = d.published.CA
-	}
-	local := ownScope == route.Loopback && publishedScope != route.Loopback
-	otherCA := len(d.Chosen.CA) == 0 && !holdsCA(ca, d.Default.CA) && !holdsCA(d.Default.CA, ca)
-	if works, _ := d.probe.verifiesIf(local || otherCA, published, ca); works {
-		return published
-	}
-	if local {
-		d.warnings = append(d.warnings, fmt.Sprintf("%s, which does not answer here, gives way to %s, %s address; name the endpoint if members need another", published, own, ownScope))
-	}
-	return own
+	d.warnings = append(d.warnings, fmt.Sprintf("cluster-info keeps the endpoint %s, since this run's own, %s, is under another CA", published, own))
+	return published
 }
 
-// ca is for a control plane where none is chosen.
-func (d *decision) ca(server string) ([]byte, error) {
+func (d *decision) ca(endpoint string) []byte {
 	own, published := d.Default.CA, d.published.CA
+	wasDefault := d.annotations[defaultCAAnnotation] == pinsOf(published)
+	// The run's client has just verified the server with its own CA. That says
+	// something for members only if no gateway of its own can be in between.
+	sameWay := hostPort(d.Default.Server) == hostPort(endpoint)
 	switch {
-	case len(own) == 0 && len(published) == 0:
-		return nil, ErrNoCA
+	case len(d.chosen.CA) > 0:
+		return d.chosen.CA
 	case len(own) == 0:
-		return published, nil
-	case len(published) == 0 || d.ResetCA:
-		return own, d.checkFirstCA(server)
-	case holdsCA(own, published):
-		return own, nil
+		return published
+	case len(published) == 0, d.ResetCA, holdsCA(own, published),
+		sameWay && !holdsCA(published, own),
+		wasDefault && (sameWay || reach.Of(d.Default.Server) == reach.InCluster):
+		return own
 	}
-
-	ownWorks, seen := d.probe.verifiesIf(true, server, own)
-	publishedWorks, _ := d.probe.verifiesIf(true, server, published)
-	if !seen {
-		// The client has just used its own pair, and a bundle that holds that CA works too.
-		ownWorks = d.insistsOnCA || server == d.Default.Server
-		publishedWorks = ownWorks && holdsCA(published, own)
-	}
-	wasDefault := d.live.Annotations[defaultCAAnnotation] == pinsOf(published)
-	if d.insistsOnCA && (ownWorks || !publishedWorks) || ownWorks && (wasDefault || !publishedWorks) {
-		return own, nil
-	}
-	return published, nil
+	return published
 }
 
-// checkFirstCA is for a CA that replaces none. A client that takes another way than members may have a gateway's.
-func (d *decision) checkFirstCA(server string) error {
-	elsewhere := server != "" && server != d.Default.Server
-	switch works, seen := d.probe.verifiesIf(elsewhere, server, d.Default.CA); {
-	case !elsewhere || works:
-	case d.Default.Server == "":
-		return fmt.Errorf("%w, and the client's own is a gateway's that is not seen to verify %s", ErrNoCA, server)
-	case seen:
-		d.warnings = append(d.warnings, "the CA that is published does not verify "+server+"; name the one that does")
-	}
-	return nil
+// nested reports whether either bundle holds the other.
+func nested(a, b []byte) bool { return holdsCA(a, b) || holdsCA(b, a) }
+
+// hostPort and pinsOf give nothing for a value that does not parse.
+func hostPort(endpoint string) string {
+	address, _ := Info{Server: endpoint}.HostPort()
+	return address
 }
 
 func pinsOf(ca []byte) string {
-	// A CA that does not parse has no pins to show.
 	pins, _ := Info{CA: ca}.Pins()
 	return strings.Join(pins, ",")
+}
+
+// describeChange returns nothing if published already means what want does.
+func describeChange(published, want Info, problem error) []string {
+	var diff []string
+	add := func(prefix, value string) {
+		if value != "" {
+			diff = append(diff, prefix+value)
+		}
+	}
+	if problem != nil {
+		add("- ", strings.ReplaceAll(problem.Error(), "\n", "; "))
+	}
+	if hostPort(published.Server) != hostPort(want.Server) {
+		add("- server ", published.Server)
+		add("+ server ", want.Server)
+	}
+	switch before, after := pinsOf(published.CA), pinsOf(want.CA); {
+	case sameCA(published.CA, want.CA):
+	case before == after:
+		add("~ CA: ", "other certificates for the same keys")
+	default:
+		add("- CA ", before)
+		add("+ CA ", after)
+	}
+	return diff
 }

@@ -58,7 +58,8 @@ func parseEndpoint(text string) (string, error) {
 	}
 	host := strings.ToLower(u.Hostname())
 	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
-		if host = addr.String(); addr.Is6() {
+		host = addr.String()
+		if addr.Is6() {
 			host = "[" + host + "]"
 		}
 	} else if len(validation.IsDNS1123Subdomain(strings.TrimSuffix(host, "."))) > 0 || strings.Trim(host, "0123456789.") == "" {

@@ -11,17 +11,16 @@ import (
 )
 
 // An admin names the endpoint once. A loop that knows only its own address keeps it.
-func ExamplePublishWith() {
+func ExamplePublish() {
 	ctx, client := context.Background(), bootstraptest.New()
 	own := clusterinfo.Info{Server: "karmada-apiserver.karmada-system.svc:5443", CA: client.Info.CA}
 
-	for _, opts := range []clusterinfo.Options{
-		{Default: own},
-		{Default: own, Chosen: clusterinfo.Info{Server: "karmada.example"}},
-		{Default: own},
-		{Default: own, ResetEndpoint: true},
-	} {
-		if _, err := workflow.Run(ctx, client, []workflow.Task{clusterinfo.PublishWith(opts)}); err != nil {
+	loop := clusterinfo.Publish(clusterinfo.Info{}, &clusterinfo.Options{Default: own})
+	admin := clusterinfo.Publish(clusterinfo.Info{Server: "karmada.example"}, &clusterinfo.Options{Default: own})
+	reset := clusterinfo.Publish(clusterinfo.Info{}, &clusterinfo.Options{Default: own, ResetEndpoint: true})
+
+	for _, task := range []workflow.Task{loop, admin, loop, reset} {
+		if _, err := workflow.Run(ctx, client, []workflow.Task{task}); err != nil {
 			log.Fatal(err)
 		}
 		published, err := clusterinfo.Read(ctx, client)

@@ -34,12 +34,23 @@ type Info struct {
 // Normalize returns i as it would be published: Server as https://host[:port],
 // and CA as bare certificates. Its error has every problem, a line each.
 func (i Info) Normalize() (Info, error) {
-	server, serverErr := ParseEndpoint(i.Server)
-	certs, caErr := parseCA(i.CA)
-	if err := errors.Join(serverErr, caErr); err != nil {
+	normal, err := i.normalizeSet()
+	if err := errors.Join(err, i.missing()); err != nil {
 		return Info{}, err
 	}
-	return Info{Server: server, CA: encodeCA(certs)}, nil
+	return normal, nil
+}
+
+// missing returns an error for each field that is empty.
+func (i Info) missing() error {
+	var serverErr, caErr error
+	if i.Server == "" {
+		serverErr = ErrNoEndpoint
+	}
+	if len(i.CA) == 0 {
+		caErr = ErrNoCA
+	}
+	return errors.Join(serverErr, caErr)
 }
 
 // normalizeSet is Normalize for an Info in which either field may be empty.

@@ -185,7 +185,7 @@ users:
 `
 	want := clusterinfo.Info{Server: "https://a.example:5443", CA: ca.Cert}
 	for _, saved := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), inUTF16(text)} {
-		tu.Equal(t, tu.Must(clusterinfo.FromKubeconfig([]byte(saved), ""))(t), want)
+		tu.Equal(t, tu.Must(clusterinfo.FromKubeconfigFile(tu.File(t, "config", saved), ""))(t), want)
 	}
 	path := tu.File(t, "config", text)
 	tu.Check(t, os.WriteFile(filepath.Join(filepath.Dir(path), "ca.crt"), ca.Cert, 0o600))
@@ -201,8 +201,8 @@ users:
 		{"", "", "no cluster"},
 		{strings.Repeat("#", 8<<20+1), "", "limit of 8 MiB"},
 	} {
-		_, err := clusterinfo.FromKubeconfig([]byte(c.text), c.context)
-		tu.Fails(t, err, "kubeconfig: ", c.want)
+		_, err := clusterinfo.FromKubeconfigFile(tu.File(t, "config", c.text), c.context)
+		tu.Fails(t, err, "kubeconfig", "config: ", c.want)
 		tu.Omits(t, err.Error(), "hunter2")
 	}
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,153 +13,179 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-var ref = workflow.Ref{Resource: "configmaps", Kind: "ConfigMap", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
-
-// Options tell what a run names from what it only falls back on. Any field of
-// either Info may be empty. The zero value puts back what was chosen.
+// Options say what [Publish] does about a part that is not named.
 type Options struct {
-	// Chosen is recorded on the server, and holds until another is named or it is reset.
-	Chosen Info
-	// Default, such as [DefaultFrom] gives, is for what nobody has chosen. It replaces
-	// an earlier default and an in-cluster name. Any other endpoint that is published
-	// stays, and so does a CA unless the new one is known to work as well. To tell,
-	// the task may connect to the endpoint, for three seconds at most.
+	// Default, such as [DefaultFrom] gives, is for what nobody has chosen. Either field may be empty.
+	//
+	// A default fills in what is neither chosen nor published. Its endpoint replaces an in-cluster
+	// name, or an earlier default that reaches no further, provided that it is under the published CA.
+	// Its CA replaces a part of its own bundle; at the published endpoint, also a CA that lacks it; and
+	// there or at an in-cluster name, an earlier default.
 	Default Info
 	// ResetEndpoint and ResetCA forget a choice, and publish the default.
 	ResetEndpoint, ResetCA bool
+
+	Chosen Info // OLD
 }
 
-// PublishWith returns a task that, once run, keeps cluster-info as opts and the
-// recorded choices say.
+// Publish returns a task that, once run, keeps cluster-info. What is named is recorded on the
+// server, and holds until another value is named or it is reset. With nil options, both the
+// endpoint and the CA must be named. Otherwise a part that is left empty is the recorded one,
+// or else follows [Options.Default]. The task connects to nothing but the run's own server.
 //
 // Content that means the same is left as it is, with its signatures, however
 // another installer spelled it. An update that changes the content drops the
 // signatures, because a wrong one is fatal to `karmadactl register` and a
 // missing one is only waited for.
-func PublishWith(opts Options) workflow.Task {
-	var chosenErr, defaultErr, resetErr error
-	opts.Chosen, chosenErr = opts.Chosen.normalizeSet()
-	opts.Default, defaultErr = opts.Default.normalizeSet()
-	if opts.ResetEndpoint && opts.Chosen.Server != "" || opts.ResetCA && len(opts.Chosen.CA) > 0 {
-		resetErr = errors.New("a choice is both named and reset")
-	}
-	return publication{Options: opts}.task(errors.Join(chosenErr, defaultErr, resetErr))
-}
-
-// Publish is [PublishWith] for a caller that names both the endpoint and the CA on
-// every run. It notes them on cluster-info itself, and so makes no other object.
-func Publish(info Info) workflow.Task {
-	info, err := info.Normalize()
-	return publication{Options: Options{Chosen: info}, annotates: true}.task(err)
-}
-
-// PublishDefault is [PublishWith] with info as the default. Its CA counts for more
-// than a default: it yields only to [Options.Chosen], and to a published CA that is
-// seen to work where it does not.
-func PublishDefault(info Info) workflow.Task {
-	info, err := info.Normalize()
-	return publication{Options: Options{Default: info}, insistsOnCA: true}.task(err)
-}
-
-type publication struct {
-	Options
-	// annotates is true if what is chosen goes into annotations, and not into the record.
-	annotates   bool
-	insistsOnCA bool
-}
-
-func newConfigMap() *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name}}
-}
-
-func (p publication) task(err error) workflow.Task {
+func Publish(named Info, old ...*Options) workflow.Task {
+	opts := append(old, nil)[0]                                               // OLD
+	if opts != nil && (opts.Chosen.Server != "" || len(opts.Chosen.CA) > 0) { // OLD
+		named = opts.Chosen // OLD
+	} // OLD
+	p, err := newPublication(named, opts)
 	if err != nil {
 		return workflow.Invalid(PublishTask, err)
 	}
-	declared := []workflow.Task{workflow.Objects(PublishTask, newConfigMap())}
-	// The declaration is fixed, and valid.
-	needs, _ := workflow.Permissions(declared)
-	remove := func(ctx context.Context, step *workflow.Step) error {
-		if _, err := step.Remove(ctx, declared); err != nil {
-			return err
-		}
-		return choices.Forget(ctx, step, choices.Address)
-	}
-	return workflow.Func(PublishTask, p.apply).WithRemoval(remove).WithRender(p.render).
-		WithDeclared(declared[0].Objects).WithPermissions(slices.Concat(needs, choices.Permissions())...)
+	return workflow.Func(PublishTask, p.apply, p.declared()...).WithRemoval(remove).WithPermissions(choices.Permissions()...)
 }
 
-func (p publication) render() ([]workflow.Object, error) {
-	// YAML cannot add to a record without replacing it.
-	p.annotates = true
-	next := newConfigMap()
-	_, err := (&decision{publication: p}).fill(nil, next)
-	return []workflow.Object{next}, err
+// publication is the checked input of Publish.
+type publication struct {
+	Options
+	named Info
+	// values are what the record is to say.
+	values choices.Values
 }
 
-// named returns what the record is to say.
-func (p publication) named() choices.Values {
-	named := choices.Values{}
-	if p.ResetEndpoint || p.Chosen.Server != "" && !p.annotates {
-		named[choices.Endpoint] = p.Chosen.Server
+func newPublication(named Info, opts *Options) (publication, error) {
+	p := publication{values: choices.Values{}}
+	var missingErr, namedErr, defaultErr, resetErr error
+	if opts == nil {
+		missingErr = named.missing()
+	} else {
+		p.Options = *opts
 	}
-	if p.ResetCA || len(p.Chosen.CA) > 0 && !p.annotates {
-		named[choices.CA] = string(p.Chosen.CA)
+	p.named, namedErr = named.normalizeSet()
+	p.Default, defaultErr = p.Default.normalizeSet()
+	if p.ResetEndpoint && named.Server != "" || p.ResetCA && len(named.CA) > 0 {
+		resetErr = errors.New("a choice is both named and reset")
 	}
-	return named
+	if p.ResetEndpoint || named.Server != "" {
+		p.values[choices.Endpoint] = p.named.Server
+	}
+	if p.ResetCA || len(named.CA) > 0 {
+		p.values[choices.CA] = string(p.named.CA)
+	}
+	return p, errors.Join(namedErr, missingErr, defaultErr, resetErr)
+}
+
+func newConfigMap() *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}}
+}
+
+// declared is what p makes on an empty server.
+func (p publication) declared() []workflow.Task {
+	content := workflow.ObjectWithRule(PublishTask, newConfigMap(), func(live, next *corev1.ConfigMap) ([]string, error) {
+		d := decision{publication: p, chosen: p.named}
+		return d.fill(live, next)
+	})
+	if len(p.values) == 0 {
+		return []workflow.Task{content}
+	}
+	return []workflow.Task{workflow.Objects(PublishTask, choices.Object(p.values)), content}
 }
 
 func (p publication) apply(ctx context.Context, step *workflow.Step) error {
-	d := &decision{publication: p, probe: newProbe(ctx)}
-	put := func(ctx context.Context, pass *choices.Pass) error {
-		d.follow(pass.Values)
-		_, err := pass.Put(ctx, newConfigMap(), func(live, next workflow.Object) ([]string, error) {
-			published, _ := live.(*corev1.ConfigMap)
-			return d.fill(published, next.(*corev1.ConfigMap))
-		})
-		return err
-	}
-	err := choices.Follow(ctx, step, choices.Address, p.named(), put)
-	if err == nil {
-		for _, warning := range d.warnings {
-			step.Warnf("%s", warning)
+	// One part must not be recorded if the other is not to be had.
+	if len(p.values) > 0 && p.named.missing() != nil && p.Default.missing() != nil && !step.DryRun {
+		record, err := choices.Current(ctx, step)
+		if err == nil && !record.Holds(p.values) {
+			_, err = step.Preview(ctx, []workflow.Task{workflow.Func(PublishTask, p.apply)})
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return choices.Follow(ctx, step, choices.Address, p.values, p.put)
 }
 
-// follow takes in the record, which overrules this run where another has named something since.
-func (d *decision) follow(recorded choices.Values) {
-	d.recorded = recorded
-	named := d.named()
-	if value, has := named[choices.Endpoint]; has && value != recorded[choices.Endpoint] {
-		d.Chosen.Server, d.ResetEndpoint = "", false
-	}
-	if value, has := named[choices.CA]; has && value != recorded[choices.CA] {
-		d.Chosen.CA, d.ResetCA = nil, false
-	}
-}
+var errUnrecorded = errors.New("cluster-info holds a choice that the record lacks")
 
-// fill makes next, a copy of live or else a new ConfigMap, say what is decided.
-func (d *decision) fill(live, next *corev1.ConfigMap) (diff []string, err error) {
-	var problem error
-	if d.live, d.published, d.warnings = newConfigMap(), (Info{}), nil; live != nil {
-		d.live = live
-		d.published, problem = parse(live.Data[bootstrapapi.KubeConfigKey])
-	}
-	want, err := d.decide()
+// put is one pass under the recorded choices.
+func (p publication) put(ctx context.Context, pass *choices.Pass) error {
+	recorded, err := pass.Settings()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
+		return err
 	}
-	diff = describeChange(d.published, want, problem)
-	d.annotate(next, want, len(diff) > 0)
-	if len(diff) == 0 {
-		return nil, nil
+	chosen, err := Info{Server: recorded.Endpoint, CA: []byte(recorded.CA)}.normalizeSet()
+	if err != nil {
+		return damaged(err)
 	}
-	maps.DeleteFunc(next.Data, func(key, _ string) bool { return strings.HasPrefix(key, bootstrapapi.JWSSignatureKeyPrefix) })
-	if next.Data == nil {
-		next.Data = map[string]string{}
+	var (
+		d          decision
+		unrecorded choices.Values
+	)
+	_, err = pass.Put(ctx, newConfigMap(), func(liveObject, nextObject workflow.Object) ([]string, error) {
+		live, _ := liveObject.(*corev1.ConfigMap)
+		next := nextObject.(*corev1.ConfigMap)
+		unrecorded = p.takeAnnotations(next, recorded)
+		if len(unrecorded) > 0 {
+			return nil, errUnrecorded
+		}
+		d = decision{publication: p, chosen: chosen}
+		diff, err := d.fill(live, next)
+		// A stamp alone is no reason to write to what another installer made correctly.
+		if err == nil && len(diff) == 0 && live.Labels[workflow.ManagedLabel] == "" && live.Annotations[choices.StampAnnotation] == "" {
+			delete(next.Annotations, choices.StampAnnotation)
+		}
+		return diff, err
+	})
+	if errors.Is(err, errUnrecorded) {
+		return p.migrate(ctx, pass, unrecorded)
 	}
-	next.Data[bootstrapapi.KubeConfigKey], err = want.kubeconfig()
-	return diff, err
+	if err != nil {
+		return err
+	}
+	for _, warning := range d.warnings {
+		pass.Warnf("%s", warning)
+	}
+	return nil
+}
+
+// takeAnnotations removes format 2's choices from cluster-info. It returns
+// those that this run does not replace and the record does not have yet.
+func (p publication) takeAnnotations(next *corev1.ConfigMap, recorded choices.Settings) choices.Values {
+	unrecorded := choices.Values{}
+	take := func(annotation, key, recorded string) {
+		_, replaced := p.values[key]
+		if value := next.Annotations[annotation]; value != "" && value != recorded && !replaced {
+			unrecorded[key] = value
+		}
+		delete(next.Annotations, annotation)
+	}
+	take(choices.EndpointAnnotation, choices.Endpoint, recorded.Endpoint)
+	take(choices.CAAnnotation, choices.CA, recorded.CA)
+	return unrecorded
+}
+
+// migrate writes the record before cluster-info, so that a run which is cut off loses no choice.
+func (p publication) migrate(ctx context.Context, pass *choices.Pass, values choices.Values) error {
+	if _, err := (Info{Server: values[choices.Endpoint], CA: []byte(values[choices.CA])}).normalizeSet(); err != nil {
+		return damaged(err)
+	}
+	if err := pass.Adopt(ctx, values); err != nil {
+		return err
+	}
+	return p.put(ctx, pass)
+}
+
+func damaged(err error) error {
+	return fmt.Errorf("a recorded choice is damaged, so name it again or reset it: %w", err)
+}
+
+func remove(ctx context.Context, step *workflow.Step) error {
+	if _, err := step.Remove(ctx, []workflow.Task{workflow.Objects(PublishTask, newConfigMap())}); err != nil {
+		return err
+	}
+	return choices.Forget(ctx, step, choices.Address)
 }

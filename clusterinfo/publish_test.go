@@ -2,16 +2,18 @@ package clusterinfo_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -20,6 +22,16 @@ import (
 )
 
 func TestMain(m *testing.M) { tu.Main(m) }
+
+// onEachClient adds client-go's own fakes, as users have them, with nothing made stricter.
+func onEachClient(t *testing.T, test func(*testing.T, tu.Backend)) {
+	for name, plain := range map[string]*fake.Clientset{"NewClientset": fake.NewClientset(), "NewSimpleClientset": fake.NewSimpleClientset()} {
+		t.Run(name, func(t *testing.T) {
+			test(t, tu.Backend{Client: plain, Take: func() tu.Requests { return tu.Take(plain) }})
+		})
+	}
+	tu.OnEachBackend(t, test)
+}
 
 func run(t *testing.T, client kubernetes.Interface, tasks ...workflow.Task) workflow.Report {
 	t.Helper()
@@ -58,8 +70,9 @@ func TestWhatIsPublishedIsComparedByMeaning(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			client := tu.NewFake()
 			put(t, client, false, map[string]string{"kubeconfig": c.content, "jws-kubeconfig-abcdef": "signature", "theirs": "stays"})
-			report := run(t, client, clusterinfo.Publish(info))
-			tu.Equal(t, report.Changed(), c.diff != "")
+			report := run(t, client, clusterinfo.Publish(info, nil))
+			// The first entry is the record.
+			tu.Equal(t, report.Entries[1].Changed(), c.diff != "")
 			tu.Contains(t, report.String(), c.diff)
 			tu.Omits(t, report.String(), "hunter2")
 
@@ -71,25 +84,86 @@ func TestWhatIsPublishedIsComparedByMeaning(t *testing.T) {
 	}
 }
 
-func TestADefaultEndpointLeavesANamedOne(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
-		first, second := tu.NewCA(t).Cert, tu.NewCA(t).Cert
-		run(t, b.Client, clusterinfo.Publish(clusterinfo.Info{Server: "public.example", CA: first}))
-		tu.Equal(t, run(t, b.Client, clusterinfo.PublishDefault(clusterinfo.Info{Server: "private.example", CA: first})).Changed(), false)
-		run(t, b.Client, clusterinfo.PublishDefault(clusterinfo.Info{Server: "private.example", CA: second}))
-		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), b.Client))(t), clusterinfo.Info{Server: "https://public.example", CA: second})
+func TestADefaultLeavesWhatIsNamed(t *testing.T) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
+		named := clusterinfo.Info{Server: "https://public.example", CA: tu.NewCA(t).Cert}
+		run(t, b.Client, clusterinfo.Publish(named, nil))
+		for _, ca := range [][]byte{named.CA, tu.NewCA(t).Cert} {
+			tu.Equal(t, run(t, b.Client, fallBackOn("private.example", ca)).Changed(), false)
+		}
+		tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), b.Client))(t), named)
 	})
 }
 
+func fallBackOn(server string, ca []byte) workflow.Task {
+	return clusterinfo.Publish(clusterinfo.Info{}, &clusterinfo.Options{Default: clusterinfo.Info{Server: server, CA: ca}})
+}
+
+func recorded(t *testing.T, client kubernetes.Interface) clusterinfo.Info {
+	record := tu.Must(client.CoreV1().ConfigMaps("kube-system").Get(t.Context(), "karmada-bootstrap-generator", metav1.GetOptions{}))(t)
+	return clusterinfo.Info{Server: record.Data["endpoint"], CA: []byte(record.Data["ca"])}
+}
+
+func TestFormat2sAnnotationsMoveToTheRecord(t *testing.T) {
+	const inCluster = "https://karmada-apiserver.karmada-system.svc:5443"
+	ca := tu.NewCA(t).Cert
+	annotated := clusterinfo.Info{Server: "https://annotated.example", CA: tu.NewCA(t).Cert}
+	own := clusterinfo.Info{Server: inCluster, CA: ca}
+	for name, c := range map[string]struct {
+		named, want clusterinfo.Info
+		reset       bool
+	}{
+		"a plain run":  {want: annotated},
+		"a named part": {named: clusterinfo.Info{Server: "named.example"}, want: clusterinfo.Info{Server: "https://named.example", CA: annotated.CA}},
+		"a reset":      {reset: true, want: clusterinfo.Info{CA: annotated.CA}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachClient(t, func(t *testing.T, b tu.Backend) {
+				// The record is older than the annotations, and Karmada's chart has since reset the content.
+				run(t, b.Client, clusterinfo.Publish(clusterinfo.Info{Server: "older.example", CA: ca}, nil))
+				live := published(t, b.Client)
+				live.Data["kubeconfig"] = content("", inCluster, ca, "")
+				live.Annotations = map[string]string{"karmada-bootstrap/endpoint": annotated.Server, "karmada-bootstrap/ca": string(annotated.CA)}
+				tu.Must(b.Client.CoreV1().ConfigMaps("kube-public").Update(t.Context(), live, metav1.UpdateOptions{}))(t)
+
+				task := clusterinfo.Publish(c.named, &clusterinfo.Options{Default: own, ResetEndpoint: c.reset})
+				b.Take()
+				tu.Contains(t, tu.Must(workflow.Run(t.Context(), b.Client, []workflow.Task{task}, workflow.DryRun()))(t).String(), "cluster-info updated")
+				tu.Equal(t, b.Take().Writes(), 0)
+
+				run(t, b.Client, task)
+				tu.Equal(t, recorded(t, b.Client), c.want)
+				tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), b.Client))(t), clusterinfo.Info{Server: cmp.Or(c.want.Server, inCluster), CA: c.want.CA})
+				tu.Omits(t, fmt.Sprint(published(t, b.Client).Annotations), "karmada-bootstrap/endpoint", "karmada-bootstrap/ca")
+				tu.Equal(t, run(t, b.Client, task).Changed(), false)
+			})
+		})
+	}
+}
+
+func TestADamagedAnnotationIsNotRecorded(t *testing.T) {
+	client, ca := fake.NewClientset(), tu.NewCA(t).Cert
+	run(t, client, fallBackOn("a.example", ca))
+	live := published(t, client)
+	live.Annotations["karmada-bootstrap/endpoint"] = "http://a.example"
+	tu.Must(client.CoreV1().ConfigMaps("kube-public").Update(t.Context(), live, metav1.UpdateOptions{}))(t)
+	tu.Take(client)
+	_, err := workflow.Run(t.Context(), client, []workflow.Task{fallBackOn("a.example", ca)})
+	tu.Fails(t, err, "damaged, so name it again or reset it")
+	tu.Equal(t, tu.Take(client).Writes(), 0)
+	run(t, client, clusterinfo.Publish(clusterinfo.Info{Server: "a.example"}, &clusterinfo.Options{}))
+}
+
 func TestAnImmutableOneThatIsWrongSaysHowToReplaceIt(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
 		ca := tu.NewCA(t).Cert
 		put(t, b.Client, true, map[string]string{"kubeconfig": content("", "https://a.example", ca, "")})
-		b.Take()
-		run(t, b.Client, clusterinfo.Publish(clusterinfo.Info{Server: "a.example", CA: ca}))
-		_, err := workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.Publish(clusterinfo.Info{Server: "b.example", CA: ca})})
+		run(t, b.Client, clusterinfo.Publish(clusterinfo.Info{Server: "a.example", CA: ca}, nil))
+		before := published(t, b.Client)
+		tu.Equal(t, before.Annotations, nil)
+		_, err := workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.Publish(clusterinfo.Info{Server: "b.example", CA: ca}, nil)})
 		tu.Fails(t, err, "immutable", "kubectl delete configmaps cluster-info -n kube-public")
-		b.Take().Within(t, 6, 0)
+		tu.Equal(t, published(t, b.Client), before)
 		_, err = workflow.Run(t.Context(), b.Client, []workflow.Task{clusterinfo.WaitForSignature(tu.Must(tokens.Generate())(t), time.Minute)})
 		tu.Fails(t, err, "immutable, so it never will be signed")
 	})
@@ -99,18 +173,18 @@ func TestSignaturesSurviveARerunAndGoWithTheContent(t *testing.T) {
 	cp, token := tu.Shared(t), tu.Must(tokens.Generate())(t)
 	info := clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}
 	wait := clusterinfo.WaitForSignature(token, time.Minute)
-	run(t, cp.Client, clusterinfo.Publish(info), tokens.Ensure(tokens.Spec{Token: token}), wait)
+	run(t, cp.Client, clusterinfo.Publish(info, nil), tokens.Ensure(tokens.Spec{Token: token}), wait)
 
 	cp.StopControllers()
-	run(t, cp.Client, clusterinfo.Publish(info))
+	run(t, cp.Client, clusterinfo.Publish(info, nil))
 	tu.Check(t, clusterinfo.VerifySignature(published(t, cp.Client), token))
 	mistyped := tu.Must(tokens.Parse(token.ID() + ".0000000000000000"))(t)
-	tu.Equal(t, errors.Is(clusterinfo.VerifySignature(published(t, cp.Client), mistyped), clusterinfo.ErrWrongSignature), true)
+	tu.Equal(t, clusterinfo.VerifySignature(published(t, cp.Client), mistyped), clusterinfo.ErrWrongSignature, cmpopts.EquateErrors())
 
 	info.Server = "moved.example"
-	_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{clusterinfo.Publish(info), clusterinfo.WaitForSignature(token, 2*time.Second)})
+	_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{clusterinfo.Publish(info, nil), clusterinfo.WaitForSignature(token, time.Second)})
 	tu.Fails(t, err, "bootstrapsigner")
-	tu.Equal(t, errors.Is(err, clusterinfo.ErrUnsigned), true)
+	tu.Equal(t, err, clusterinfo.ErrUnsigned, cmpopts.EquateErrors())
 
 	cp.ResumeControllers(t)
 	run(t, cp.Client, wait)

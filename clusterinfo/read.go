@@ -14,9 +14,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // ErrCredentials means that cluster-info, which anyone can read, holds a user or a private key.
@@ -32,12 +31,8 @@ func Read(ctx context.Context, client kubernetes.Interface) (Info, error) {
 }
 
 // Get returns the ConfigMap itself, for [FromConfigMap] and [VerifySignature].
-func Get(ctx context.Context, client kubernetes.Interface) (configMap *corev1.ConfigMap, err error) {
-	err = workflow.Do(ctx, "get", ref, func() (err error) {
-		configMap, err = request.Once(client).CoreV1().ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		return err
-	})
-	return configMap, err
+func Get(ctx context.Context, client kubernetes.Interface) (*corev1.ConfigMap, error) {
+	return api.Get[*corev1.ConfigMap](ctx, client, metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo)
 }
 
 // FromConfigMap returns what a cluster-info ConfigMap says, and an error if that
@@ -66,13 +61,12 @@ func parse(content string) (Info, error) {
 		}
 	}
 
-	var info Info
 	server, serverErr := ParseEndpoint(cluster.Server)
-	if info.Server = server; serverErr == nil && !strings.HasPrefix(cluster.Server, "https://") {
+	if serverErr == nil && !strings.HasPrefix(cluster.Server, "https://") {
 		serverErr = errors.New("endpoint: it does not start with https://")
 	}
 	certs, caErr := parseCA(cluster.CertificateAuthorityData)
-	info.CA = encodeCA(certs)
+	info := Info{Server: server, CA: encodeCA(certs)}
 	// Members read the CA with encoding/pem, which forgives less than parseCA does.
 	if strict, _ := certutil.ParseCertsPEM(cluster.CertificateAuthorityData); caErr == nil && !sameCA(encodeCA(strict), info.CA) {
 		caErr = errors.New("CA: it is not well-formed PEM")

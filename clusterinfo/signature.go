@@ -9,9 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"k8s.io/cluster-bootstrap/token/jws"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -55,12 +57,14 @@ func WaitForSignature(token tokens.Token, timeout time.Duration) workflow.Task {
 			if err != nil {
 				return request.Stop(err)
 			}
-			if err := VerifySignature(configMap, token); err != nil && configMap.Immutable != nil && *configMap.Immutable {
-				return request.Stop(fmt.Errorf("%w, and is immutable, so it never will be signed; run `kubectl delete configmap %s -n %s` and publish it again", err, ref.Name, ref.Namespace))
-			} else if err != nil {
-				return fmt.Errorf("%w; check that kube-controller-manager is running, with bootstrapsigner among its --controllers", err)
+			err = VerifySignature(configMap, token)
+			switch {
+			case err == nil:
+				return nil
+			case configMap.Immutable != nil && *configMap.Immutable:
+				return request.Stop(fmt.Errorf("%w, and is immutable, so it never will be signed; run `kubectl delete configmap cluster-info -n kube-public` and publish it again", err))
 			}
-			return nil
+			return fmt.Errorf("%w; check that kube-controller-manager is running, with bootstrapsigner among its --controllers", err)
 		})
-	}).WithPermissions(workflow.Permission{Verb: "get", Resource: ref.Resource, Namespace: ref.Namespace, Name: ref.Name})
+	}).WithPermissions(api.Needs[*corev1.ConfigMap](metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo, "get")...)
 }

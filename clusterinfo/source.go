@@ -11,18 +11,8 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 )
 
-// FromKubeconfig returns the address and CA of a context in a kubeconfig of at
+// FromKubeconfigFile returns the address and CA of a context in a kubeconfig of at
 // most 8 MiB. An empty name means the current context. A CA named by a relative
-// path is read from the working directory.
-func FromKubeconfig(data []byte, contextName string) (Info, error) {
-	info, err := fromKubeconfig(data, contextName, "")
-	if err != nil {
-		return Info{}, fmt.Errorf("kubeconfig: %w", err)
-	}
-	return info, nil
-}
-
-// FromKubeconfigFile is [FromKubeconfig] for a file. A CA named by a relative
 // path is read from the file's folder.
 func FromKubeconfigFile(path, contextName string) (Info, error) {
 	data, err := textfile.Read(path, kubeconfig.MaxMiB)
@@ -45,55 +35,36 @@ func fromKubeconfig(data []byte, contextName, dir string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	caFile := cluster.CertificateAuthority
-	if caFile != "" && !filepath.IsAbs(caFile) {
-		caFile = filepath.Join(dir, caFile)
+	ca, caFile := cluster.CertificateAuthorityData, cluster.CertificateAuthority
+	switch {
+	case len(ca) > 0:
+	case filepath.IsAbs(caFile):
+		ca, err = ReadCAFile(caFile)
+	case caFile != "":
+		ca, err = ReadCAFile(filepath.Join(dir, caFile))
+	case cluster.InsecureSkipTLSVerify:
+		err = fmt.Errorf("%w, and the cluster has insecure-skip-tls-verify in its place", ErrNoCA)
 	}
-	return FromRESTConfig(&rest.Config{Host: cluster.Server, TLSClientConfig: rest.TLSClientConfig{
-		CAData: cluster.CertificateAuthorityData, CAFile: caFile, Insecure: cluster.InsecureSkipTLSVerify,
-	}})
-}
-
-// FromRESTConfig returns the address and CA that a client uses. In a pod that is
-// often an in-cluster name, which members cannot reach: set Server afterwards, or
-// use [DefaultFrom].
-func FromRESTConfig(config *rest.Config) (Info, error) {
-	if config == nil {
-		return Info{}, errNilConfig
-	}
-	ca, err := clientCA(config)
-	if err != nil {
-		_, serverErr := ParseEndpoint(config.Host)
-		return Info{}, errors.Join(serverErr, err)
-	}
-	return Info{Server: config.Host, CA: ca}.Normalize()
-}
-
-// DefaultFrom is [FromRESTConfig] for [Options.Default]. It leaves out what members
-// could not use, as when the client goes through an access gateway: an address with
-// a path, and the CA of a client that trusts the system's.
-func DefaultFrom(config *rest.Config) (Info, error) {
-	if config == nil {
-		return Info{}, errNilConfig
-	}
-	ca, err := clientCA(config)
 	if err != nil {
 		return Info{}, err
 	}
-	server, _ := ParseEndpoint(config.Host)
-	return Info{Server: server, CA: ca}.normalizeSet()
+	return Info{Server: cluster.Server, CA: ca}.Normalize()
 }
 
-var errNilConfig = errors.New("the rest.Config is nil")
-
-func clientCA(config *rest.Config) ([]byte, error) {
-	switch {
-	case len(config.CAData) > 0:
-		return config.CAData, nil
-	case config.CAFile != "":
-		return ReadCAFile(config.CAFile)
-	case config.Insecure:
-		return nil, fmt.Errorf("%w, and the client has insecure-skip-tls-verify in its place", ErrNoCA)
+// DefaultFrom returns the address and CA that a client uses, for [Options.Default]. It leaves out
+// what members could not use: both, if the client goes through an access gateway whose address
+// has a path, and the CA, if the client trusts the system's or verifies nothing.
+func DefaultFrom(config *rest.Config) (Info, error) {
+	if config == nil {
+		return Info{}, errors.New("the rest.Config is nil")
 	}
-	return nil, nil
+	server, _ := ParseEndpoint(config.Host)
+	if server == "" {
+		return Info{}, nil
+	}
+	if len(config.CAData) > 0 || config.CAFile == "" {
+		return Info{Server: server, CA: config.CAData}.normalizeSet()
+	}
+	ca, err := ReadCAFile(config.CAFile)
+	return Info{Server: server, CA: ca}, err
 }

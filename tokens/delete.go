@@ -9,61 +9,48 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// Delete returns a task that, once run, deletes the tokens with these
-// ids, whoever made them. A whole token stands for its id. A token that is
-// already gone is reported as unchanged; see [DeleteExisting].
+// Delete returns a task that, once run, deletes the tokens with these ids, whoever made them. A whole
+// token stands for its id. A token that is not there is reported as unchanged, and is no failure.
 //
 // The server goes on accepting a deleted token for about ten seconds.
-func Delete(ids ...string) workflow.Task { return deletion(ids, false) }
-
-// DeleteExisting is [Delete], but the task fails, once it has deleted the others,
-// if a token was not there. The error satisfies apierrors.IsNotFound.
-func DeleteExisting(ids ...string) workflow.Task { return deletion(ids, true) }
-
-func deletion(ids []string, mustExist bool) workflow.Task {
+func Delete(ids ...string) workflow.Task {
 	var (
 		secrets  []workflow.Object
 		problems []error
 	)
 	for i, text := range ids {
-		if id, err := parseID(text); err != nil {
+		id, err := parseID(text)
+		if err != nil {
 			problems = append(problems, fmt.Errorf("token %d of %d: %w", i+1, len(ids), err))
-		} else {
-			secrets = append(secrets, secretFor(id))
 		}
+		secrets = append(secrets, secretFor(id))
 	}
 	if len(problems) > 0 {
 		return workflow.Invalid(DeleteTask, errors.Join(problems...))
 	}
 	// A removal goes backwards, and people expect the order that they gave.
 	slices.Reverse(secrets)
-	declared := []workflow.Task{workflow.Objects(DeleteTask, secrets...)}
 	return workflow.Func(DeleteTask, func(ctx context.Context, step *workflow.Step) error {
-		report, err := step.Remove(ctx, declared, workflow.All())
-		if err != nil || !mustExist {
-			return err
-		}
-		var missing []error
-		for _, e := range report.Entries {
-			if !e.Changed() {
-				missing = append(missing, apierrors.NewNotFound(corev1.Resource(e.Resource), e.Name))
-			}
-		}
-		return errors.Join(missing...)
-	}).WithPermissions(secretPermission("get"), secretPermission("delete"))
+		return remove(ctx, step, secrets, workflow.All())
+	}).WithPermissions(secretPermissions("get", "delete")...)
+}
+
+// remove deletes objects by name, as the engine does.
+func remove(ctx context.Context, step *workflow.Step, objs []workflow.Object, opts ...workflow.Option) error {
+	_, err := step.Remove(ctx, []workflow.Task{workflow.Objects(DeleteTask, objs...)}, opts...)
+	return err
 }
 
 // discardTimeout bounds the work that goes on after a cancellation.
 const discardTimeout = 10 * time.Second
 
-// Discard takes back tokens that may have been stored and that nobody has seen, as
+// Discard runs [Delete] for tokens that may have been stored and that nobody has seen, as
 // when printing them failed. Such a token can only ever be a risk, so Discard goes
 // on, for ten seconds, when ctx has ended. The report has the tokens that it deleted.
 func Discard(ctx context.Context, client kubernetes.Interface, unseen ...Token) (workflow.Report, error) {
@@ -94,7 +81,30 @@ func Prune() workflow.Task {
 			return err
 		}
 		return prune(ctx, step, secrets, func(s Stored) string { return expired(s, time.Now()) })
-	}).WithPermissions(secretPermission("list"), secretPermission("delete"))
+	}).WithPermissions(secretPermissions("list", "delete")...)
+}
+
+// prune deletes each listed token for which unwanted gives a reason.
+func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, unwanted func(Stored) string) error {
+	for _, secret := range secrets {
+		reason := unwanted(FromSecret(secret))
+		if reason == "" || secret.DeletionTimestamp != nil {
+			continue
+		}
+		var err error
+		if !step.DryRun {
+			err = api.Delete(ctx, step.Client, secret)
+		}
+		switch {
+		case apierrors.IsConflict(err):
+			// Someone has renewed the token since it was listed.
+		case err != nil && !apierrors.IsNotFound(err):
+			return err
+		default:
+			step.Record(workflow.Entry{Ref: api.Ref(secret), Action: workflow.Deleted, Note: reason})
+		}
+	}
+	return nil
 }
 
 func expired(s Stored, now time.Time) string {
@@ -102,34 +112,4 @@ func expired(s Stored, now time.Time) string {
 		return "expired"
 	}
 	return ""
-}
-
-// prune deletes each token for which why gives a reason.
-func prune(ctx context.Context, step *workflow.Step, secrets []*corev1.Secret, why func(Stored) string) error {
-	for _, secret := range secrets {
-		reason := why(FromSecret(secret))
-		if reason == "" || secret.DeletionTimestamp != nil {
-			continue
-		}
-		ref, deleted := secretRef(secret.Name), true
-		err := workflow.Do(ctx, "delete", ref, func() error {
-			if step.DryRun {
-				return nil
-			}
-			// Someone may have renewed the token since it was listed.
-			asListed := &metav1.Preconditions{UID: &secret.UID, ResourceVersion: &secret.ResourceVersion}
-			err := request.Once(step.Client).CoreV1().Secrets(ref.Namespace).Delete(ctx, ref.Name, metav1.DeleteOptions{Preconditions: asListed})
-			if deleted = !apierrors.IsConflict(err); !deleted || apierrors.IsNotFound(err) {
-				return nil
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		if deleted {
-			step.Record(workflow.Entry{Ref: ref, Action: workflow.Deleted, Note: reason})
-		}
-	}
-	return nil
 }

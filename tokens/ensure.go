@@ -58,31 +58,33 @@ func Ensure(spec Spec) workflow.Task {
 	if err != nil {
 		return workflow.Invalid(name, err)
 	}
-	secret := spec.secret()
 	spec.Groups, spec.Usages = slices.Clone(spec.Groups), slices.Clone(spec.Usages)
-	store := []workflow.Task{workflow.ObjectWithRule(name, secret, spec.rule)}
+	store := workflow.ObjectWithRule(name, spec.secret(), spec.rule)
 	if !spec.IsPlain() {
-		return store[0]
+		return store
 	}
-	compute := func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		record, err := choices.Current(ctx, step)
-		return store, cmp.Or(err, spec.checkAllowed(record))
-	}
-	remove := func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, store)
+	return workflow.Func(name, func(ctx context.Context, step *workflow.Step) error {
+		if err := spec.checkAllowed(ctx, step); err != nil {
+			return err
+		}
+		_, err := step.Run(ctx, []workflow.Task{store})
 		return err
-	}
-	return workflow.Computed(name, compute, store...).WithRemoval(remove).WithPermissions(choices.ReadPermission)
+	}, store).WithPermissions(choices.ReadPermission)
 }
 
 // IsPlain reports whether the token is in [Group], and so is tied to no cluster's name.
 func (s Spec) IsPlain() bool { return slices.Contains(s.groups(), Group) }
 
-func (s Spec) checkAllowed(record choices.Record) error {
-	if s.IsPlain() && record.Of(choices.Generator)[choices.Mode] == "none" {
+// checkAllowed fails with choices.ErrInvitationsOnly for a plain token under the mode none.
+func (s Spec) checkAllowed(ctx context.Context, step *workflow.Step) error {
+	if !s.IsPlain() {
+		return nil
+	}
+	recorded, err := choices.Get(ctx, step, choices.Generator)
+	if recorded.Mode == choices.None {
 		return choices.ErrInvitationsOnly
 	}
-	return nil
+	return err
 }
 
 func (s Spec) validate() error {

@@ -10,12 +10,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -55,45 +54,21 @@ func List(ctx context.Context, client kubernetes.Interface) ([]Stored, error) {
 	return stored, nil
 }
 
-func get(ctx context.Context, client kubernetes.Interface, id string) (Stored, error) {
-	ref := secretRef(secretFor(id).Name)
-	var stored Stored
-	err := workflow.Do(ctx, "get", ref, func() error {
-		secret, err := request.Once(client).CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		if err == nil {
-			stored = FromSecret(secret)
-		}
-		return err
-	})
-	return stored, err
+func secretPermissions(verbs ...string) []workflow.Permission {
+	return api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", verbs...)
 }
 
-func secretRef(name string) workflow.Ref {
-	return workflow.Ref{Resource: "secrets", Kind: "Secret", Namespace: metav1.NamespaceSystem, Name: name}
-}
-
-func secretPermission(verb string) workflow.Permission {
-	return workflow.Permission{Verb: verb, Resource: "secrets", Namespace: metav1.NamespaceSystem}
-}
-
+// listSecrets returns the tokens' Secrets, sorted by name.
 func listSecrets(ctx context.Context, client kubernetes.Interface) ([]*corev1.Secret, error) {
 	byName := map[string]*corev1.Secret{}
-	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("type", string(bootstrapapi.SecretTypeBootstrapToken)).String()}
-	err := workflow.Do(ctx, "list", secretRef(""), func() error {
-		return request.EachPage(ctx, request.Once(client).CoreV1().Secrets(metav1.NamespaceSystem).List, opts, func(page *corev1.SecretList) bool {
-			for i, secret := range page.Items {
-				// Fake clientsets ignore field selectors.
-				if secret.Type == bootstrapapi.SecretTypeBootstrapToken && strings.HasPrefix(secret.Name, bootstrapapi.BootstrapTokenSecretPrefix) {
-					byName[secret.Name] = &page.Items[i]
-				}
-			}
-			return true
-		})
+	opts := metav1.ListOptions{FieldSelector: "type=" + string(bootstrapapi.SecretTypeBootstrapToken)}
+	err := api.List(ctx, client, metav1.NamespaceSystem, opts, func(secret *corev1.Secret) {
+		// Fake clientsets ignore field selectors.
+		if secret.Type == bootstrapapi.SecretTypeBootstrapToken && strings.HasPrefix(secret.Name, bootstrapapi.BootstrapTokenSecretPrefix) {
+			byName[secret.Name] = secret
+		}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b *corev1.Secret) int { return strings.Compare(a.Name, b.Name) }), nil
+	return slices.SortedFunc(maps.Values(byName), func(a, b *corev1.Secret) int { return strings.Compare(a.Name, b.Name) }), err
 }
 
 // FromSecret reads a token from its Secret, for callers who have that already.
@@ -111,7 +86,8 @@ func FromSecret(secret *corev1.Secret) Stored {
 	}
 	if text := value(bootstrapapi.BootstrapTokenExpirationKey); text != "" {
 		expires, err := time.Parse(time.RFC3339, text)
-		if s.Expires = &expires; err != nil {
+		s.Expires = &expires
+		if err != nil {
 			s.Problem = "its expiration is not an RFC 3339 time"
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 
@@ -29,8 +30,15 @@ func countTokens(t *testing.T, client kubernetes.Interface) int {
 	return len(tu.Must(tokens.List(t.Context(), client))(t))
 }
 
-func TestAThousandPassesLeaveAtMostTwoTokens(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+func TestLongAThousandPassesLeaveAtMostTwoTokens(t *testing.T) {
+	// LATER tu.Long(t)
+	passesLeaveAtMostTwoTokens(t, 1000, 35)
+}
+
+func TestPassesLeaveAtMostTwoTokens(t *testing.T) { passesLeaveAtMostTwoTokens(t, 100, 4) }
+
+func passesLeaveAtMostTwoTokens(t *testing.T, passes, wantTokens int) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
 		now, random := time.Now(), mathrand.New(mathrand.NewPCG(1, 2))
 		s := tokens.Standing{Now: func() time.Time { return now }}
 		seen := map[string]bool{}
@@ -38,7 +46,7 @@ func TestAThousandPassesLeaveAtMostTwoTokens(t *testing.T) {
 			last    tokens.Token
 			renewAt time.Time
 		)
-		for range 1000 {
+		for range passes {
 			due := !now.Before(renewAt)
 			token, next := pass(t, b.Client, s)
 			tu.Equal(t, token != last, due)
@@ -55,13 +63,15 @@ func TestAThousandPassesLeaveAtMostTwoTokens(t *testing.T) {
 			seen[token.ID()], last, renewAt = true, token, next
 			now = now.Add(time.Duration(random.Int64N(int64(time.Hour))))
 		}
-		if len(seen) < 35 {
-			t.Fatalf("only %d tokens in three weeks", len(seen))
+		if len(seen) < wantTokens {
+			t.Fatalf("only %d tokens in %d passes", len(seen), passes)
 		}
 	})
 }
 
 func TestRacingReplicasSettleOnOneToken(t *testing.T) {
+	// LATER tu.Concurrent(t)
+	// client-go's fakes check no resourceVersion, so nothing can settle a race there.
 	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
 		for round := range 5 {
 			s := tokens.Standing{Now: at(time.Now().Add(time.Duration(round) * 13 * time.Hour))}
@@ -93,15 +103,15 @@ func TestAFailingLaterTaskMintsNoMoreTokens(t *testing.T) {
 }
 
 func TestADeletedTokenIsReplacedAndNeverRevived(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
 		s := tokens.Standing{Name: "operator"}
 		first, _ := pass(t, b.Client, s)
 		run(t, b.Client, tokens.Delete(first.ID()))
 		_, _, err := s.Current(t.Context(), b.Client)
-		tu.Equal(t, errors.Is(err, tokens.ErrNoCurrent), true)
+		tu.Equal(t, err, tokens.ErrNoCurrent, cmpopts.EquateErrors())
 
 		second, _ := pass(t, b.Client, s)
-		tu.Equal(t, second.ID() == first.ID() || second.Reveal()[7:] == first.Reveal()[7:], false)
+		tu.Omits(t, second.Reveal(), first.ID()+".", first.Reveal()[7:])
 		tu.Equal(t, countTokens(t, b.Client), 1)
 
 		b.Take()
@@ -117,7 +127,9 @@ func TestAShorterTTLTakesEffectAtOnce(t *testing.T) {
 	client := tu.NewFake()
 	long, _ := pass(t, client, tokens.Standing{TTL: 1000 * time.Hour})
 	short, renewAt := pass(t, client, tokens.Standing{TTL: time.Hour})
-	tu.Equal(t, short != long && time.Until(renewAt) <= 30*time.Minute, true)
+	if short == long || time.Until(renewAt) > 30*time.Minute {
+		t.Fatalf("%s was followed by %s, to be replaced at %s", long, short, renewAt)
+	}
 	tu.Equal(t, countTokens(t, client), 1)
 }
 
@@ -143,7 +155,7 @@ func TestReplicasThatDifferKeepOneTokenEach(t *testing.T) {
 		"groups": {Groups: []string{"system:bootstrappers:new"}}, "usages": {Usages: []string{"authentication"}}, "a longer TTL": {TTL: 36 * time.Hour},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+			onEachClient(t, func(t *testing.T, b tu.Backend) {
 				for range 20 {
 					pass(t, b.Client, tokens.Standing{})
 					pass(t, b.Client, newer)

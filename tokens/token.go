@@ -8,14 +8,20 @@
 package tokens
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unique"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 const (
@@ -99,3 +105,23 @@ func (t Token) String() string {
 
 // MarshalText returns what [Token.String] does, so a token does not survive JSON.
 func (t Token) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+// ErrNotAccepted is what [WaitAccepted] wraps when it gives up.
+var ErrNotAccepted = errors.New("the server does not accept token")
+
+// WaitAccepted returns a task that, once run, waits until the
+// server authenticates the token. In a dry run it does nothing.
+func WaitAccepted(token Token, timeout time.Duration) workflow.Task {
+	return workflow.Func(WaitAcceptedTask, func(ctx context.Context, step *workflow.Step) error {
+		if step.DryRun {
+			return nil
+		}
+		return request.Poll(ctx, timeout, func(ctx context.Context) error {
+			answer, err := api.Create(ctx, step.Client, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token.Reveal()}})
+			if err == nil && !answer.Status.Authenticated {
+				return fmt.Errorf("%w %s; check that kube-apiserver runs with --enable-bootstrap-token-auth", ErrNotAccepted, token.id)
+			}
+			return request.Stop(err)
+		})
+	}).WithPermissions(api.Needs[*authenticationv1.TokenReview]("", "", "create")...)
+}

@@ -12,11 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -30,6 +31,16 @@ const (
 	sample = "abcdef." + secret
 )
 
+// onEachClient adds client-go's own fakes, as users have them, with nothing made stricter.
+func onEachClient(t *testing.T, test func(*testing.T, tu.Backend)) {
+	for name, plain := range map[string]*fake.Clientset{"NewClientset": fake.NewClientset(), "NewSimpleClientset": fake.NewSimpleClientset()} {
+		t.Run(name, func(t *testing.T) {
+			test(t, tu.Backend{Client: plain, Take: func() tu.Requests { return tu.Take(plain) }})
+		})
+	}
+	tu.OnEachBackend(t, test)
+}
+
 func run(t *testing.T, client kubernetes.Interface, tasks ...workflow.Task) workflow.Report {
 	t.Helper()
 	return tu.Must(workflow.Run(t.Context(), client, tasks))(t)
@@ -41,7 +52,7 @@ func TestParse(t *testing.T) {
 	want := tu.Must(tokens.Parse(sample))(t)
 	tu.Equal(t, want.Reveal(), sample)
 	for _, text := range []string{sample + "\r\n", "\ufeff" + sample, " \t" + sample + "\u00a0"} {
-		tu.Equal(t, tu.Must(tokens.Parse(text))(t) == want, true)
+		tu.Equal(t, tu.Must(tokens.Parse(text))(t), want, cmpopts.EquateComparable(want))
 	}
 	for _, text := range []string{"", secret, sample + "0", "ABCDEF." + secret, "abcdef:" + secret} {
 		_, err := tokens.Parse(text)
@@ -49,7 +60,9 @@ func TestParse(t *testing.T) {
 		tu.Omits(t, err.Error(), secret)
 	}
 	first, second := tu.Must(tokens.Generate())(t), tu.Must(tokens.Generate())(t)
-	tu.Equal(t, first == second, false)
+	if first == second {
+		t.Fatalf("got %s twice", first)
+	}
 }
 
 func FuzzParse(f *testing.F) {
@@ -91,7 +104,7 @@ func TestTheSecretIsNeverPrinted(t *testing.T) {
 }
 
 func TestEnsure(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
 		start := time.Now().Truncate(time.Second)
 		spec := tokens.Spec{Token: tu.Must(tokens.Parse(sample))(t), Now: at(start)}
 		expiry := func() *time.Time { return tu.Must(tokens.List(t.Context(), b.Client))(t)[0].Expires }
@@ -133,10 +146,14 @@ func TestBadSpecs(t *testing.T) {
 
 // store writes a token as another tool would.
 func store(t *testing.T, client kubernetes.Interface, id string, data map[string]string) {
-	s := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + id}, Type: corev1.SecretTypeBootstrapToken, StringData: map[string]string{
+	values := map[string]string{
 		"token-id": id, "token-secret": "ffffffffffffffff", "usage-bootstrap-authentication": "true", "usage-bootstrap-signing": "True",
-	}}
-	maps.Copy(s.StringData, data)
+	}
+	maps.Copy(values, data)
+	s := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + id}, Type: corev1.SecretTypeBootstrapToken, Data: map[string][]byte{}}
+	for key, value := range values {
+		s.Data[key] = []byte(value)
+	}
 	tu.Must(client.CoreV1().Secrets("kube-system").Create(t.Context(), s, metav1.CreateOptions{}))(t)
 }
 
@@ -148,7 +165,7 @@ func TestAnotherPersonsTokenIsNotOverwritten(t *testing.T) {
 }
 
 func TestListPruneAndDelete(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
 		store(t, b.Client, "aaaaaa", map[string]string{"expiration": "2001-01-01T00:00:00Z"})
 		store(t, b.Client, "bbbbbb", map[string]string{"expiration": "tomorrow"})
 		store(t, b.Client, "cccccc", map[string]string{"auth-extra-groups": "admins"})
@@ -174,7 +191,7 @@ func TestListPruneAndDelete(t *testing.T) {
 
 func TestTheServerAcceptsOnlyAStoredToken(t *testing.T) {
 	cp, token := tu.Shared(t), tu.Must(tokens.Generate())(t)
-	_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{tokens.WaitAccepted(token, 2*time.Second)})
+	_, err := workflow.Run(t.Context(), cp.Client, []workflow.Task{tokens.WaitAccepted(token, time.Second)})
 	tu.Fails(t, err, "does not accept token "+token.ID())
 
 	run(t, cp.Client, tokens.Ensure(tokens.Spec{Token: token}), tokens.WaitAccepted(token, time.Minute))
@@ -183,7 +200,7 @@ func TestTheServerAcceptsOnlyAStoredToken(t *testing.T) {
 }
 
 func TestNoneMeansNoGroupAndNoUsage(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
 		token, none := tu.Must(tokens.Parse(sample))(t), []string{tokens.None}
 		keys := func() []string {
 			stored := tu.Must(b.Client.CoreV1().Secrets("kube-system").Get(t.Context(), "bootstrap-token-abcdef", metav1.GetOptions{}))(t)
@@ -207,13 +224,10 @@ func TestNoneMeansNoGroupAndNoUsage(t *testing.T) {
 	})
 }
 
-func TestDeleteExistingTellsAMissingToken(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
-		store := tokens.Ensure(tokens.Spec{Token: tu.Must(tokens.Parse(sample))(t)})
-		run(t, b.Client, store, tokens.DeleteExisting(sample), store)
-		report, err := workflow.Run(t.Context(), b.Client, []workflow.Task{tokens.DeleteExisting("absent", sample)})
-		tu.Fails(t, err, `"bootstrap-token-absent" not found`)
-		tu.Equal(t, apierrors.IsNotFound(err), true)
-		tu.Contains(t, report.String(), "bootstrap-token-abcdef deleted")
+func TestDeleteTellsAMissingToken(t *testing.T) {
+	onEachClient(t, func(t *testing.T, b tu.Backend) {
+		run(t, b.Client, tokens.Ensure(tokens.Spec{Token: tu.Must(tokens.Parse(sample))(t)}))
+		tu.Equal(t, run(t, b.Client, tokens.Delete("absent", sample)).String(),
+			"Secret kube-system/bootstrap-token-absent unchanged (already absent)\nSecret kube-system/bootstrap-token-abcdef deleted\n")
 	})
 }

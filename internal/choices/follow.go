@@ -22,7 +22,7 @@ var (
 // Pass is one try at bringing a subject's objects in line with the record.
 type Pass struct {
 	*workflow.Step
-	// Values are the choices to follow.
+	// OLD
 	Values Values
 
 	subject Subject
@@ -37,7 +37,7 @@ type Pass struct {
 func Follow(ctx context.Context, step *workflow.Step, s Subject, named Values, fn func(context.Context, *Pass) error) error {
 	record, err := Current(ctx, step)
 	legacy := s.name == Generator.name && record.stored != nil && record.stored.Data[legacyMode] != ""
-	if err == nil && (legacy || !record.holds(named)) {
+	if err == nil && (legacy || !record.Holds(named)) {
 		record, err = edit(ctx, step, func(live Record) error {
 			live.choose(s, named)
 			return nil
@@ -46,7 +46,7 @@ func Follow(ctx context.Context, step *workflow.Step, s Subject, named Values, f
 	for pass := 1; err == nil; pass++ {
 		p := &Pass{Step: step, Values: record.Of(s), subject: s, record: record}
 		err = p.run(ctx, fn)
-		if err == nil && !record.holds(named) {
+		if err == nil && !record.Holds(named) {
 			return fmt.Errorf("%w, and its choice holds; see %s", ErrSuperseded, Ref)
 		}
 		if !errors.Is(err, ErrStale) || pass == maxPasses {
@@ -86,6 +86,24 @@ func (p *Pass) Check(ctx context.Context) error {
 	staleRules := p.subject.name == Address.name && now.data[AgentRules] != p.record.data[AgentRules]
 	if err == nil && (staleRules || !now.agrees(p.record, p.subject)) {
 		return ErrStale
+	}
+	return err
+}
+
+// Settings returns the choices to follow, and an error if those of the pass's subject are damaged.
+func (p *Pass) Settings() (Settings, error) { return p.record.Settings(p.subject) }
+
+// Adopt records choices that an earlier format kept elsewhere, and has the pass follow them.
+func (p *Pass) Adopt(ctx context.Context, values Values) error {
+	edited, err := edit(ctx, p.Step, func(live Record) error {
+		if !live.agrees(p.record, p.subject) {
+			return ErrStale
+		}
+		live.choose(p.subject, values)
+		return nil
+	})
+	if err == nil {
+		p.record = edited
 	}
 	return err
 }

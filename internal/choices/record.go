@@ -17,10 +17,10 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
@@ -60,7 +60,7 @@ type Subject struct {
 
 // The subjects.
 var (
-	Generator = Subject{"generator", Values{Mode: "confined", TokenApprover: "default", ClusterNamespace: karmada.ClusterNamespace, AgentRules: "", Removing: ""}, Mode}
+	Generator = Subject{"generator", Values{Mode: Confined, TokenApprover: ByDefault, ClusterNamespace: karmada.ClusterNamespace, AgentRules: "", Removing: ""}, Mode}
 	Address   = Subject{"cluster-info", Values{Endpoint: "", CA: ""}, ""}
 	Anonymous = Subject{"anonymous-read", Values{NoAnonymousRead: "false"}, NoAnonymousRead}
 	Agents    = Subject{"restrict-agents", Values{RestrictAgents: "true"}, ""}
@@ -98,9 +98,9 @@ func migrate(stored map[string]string) Values {
 		delete(data, ClusterNamespace)
 	}
 	if mode == "unused" {
-		mode = "none"
+		mode = None
 	}
-	if mode != "wildcard" {
+	if mode != Wildcard {
 		data[Mode] = mode
 	}
 	return data
@@ -144,7 +144,8 @@ func (r Record) agrees(other Record, s Subject) bool {
 	return r.data[s.revisionKey()] == other.data[s.revisionKey()] && maps.Equal(r.Of(s), other.Of(s))
 }
 
-func (r Record) holds(named Values) bool {
+// Holds reports whether r has these values.
+func (r Record) Holds(named Values) bool {
 	for key, value := range named {
 		if r.data[key] != value {
 			return false
@@ -156,7 +157,7 @@ func (r Record) holds(named Values) bool {
 // choose gives the named values a new revision, unless r has them already. A
 // revision is random, so that it is new even in a record that replaces a deleted one.
 func (r Record) choose(s Subject, named Values) {
-	if !r.holds(named) {
+	if !r.Holds(named) {
 		maps.Copy(r.data, named)
 		maps.DeleteFunc(r.data, func(_, value string) bool { return value == "" })
 		r.data[s.revisionKey()] = rand.Text()[:8]
@@ -165,14 +166,7 @@ func (r Record) choose(s Subject, named Values) {
 
 // Read asks the server for the record.
 func Read(ctx context.Context, client kubernetes.Interface) (Record, error) {
-	var stored *corev1.ConfigMap
-	err := workflow.Do(ctx, "get", Ref, func() (err error) {
-		stored, err = request.Once(client).CoreV1().ConfigMaps(Ref.Namespace).Get(ctx, Ref.Name, metav1.GetOptions{})
-		return err
-	})
-	if apierrors.IsNotFound(err) {
-		return newRecord(nil), nil
-	}
+	stored, err := api.Find[*corev1.ConfigMap](ctx, client, Ref.Namespace, Ref.Name)
 	return newRecord(stored), err
 }
 
@@ -189,10 +183,16 @@ func Current(ctx context.Context, step *workflow.Step) (Record, error) {
 	return refresh(ctx, step)
 }
 
+// remember also drops what an earlier preview planned, which would hide the newer record from the next preview.
+func remember(ctx context.Context, key cacheKey, record Record) {
+	request.Cache(ctx).Delete(cacheKey{dryRun: true})
+	request.Cache(ctx).Store(key, record)
+}
+
 func refresh(ctx context.Context, step *workflow.Step) (Record, error) {
 	record, err := Read(ctx, step.Client)
 	if err == nil {
-		request.Cache(ctx).Store(cacheKey{}, record)
+		remember(ctx, cacheKey{}, record)
 	}
 	return record, err
 }
@@ -214,7 +214,7 @@ func edit(ctx context.Context, step *workflow.Step, change func(Record) error) (
 		_, err = step.Run(ctx, []workflow.Task{task}, workflow.Track(nil))
 	}
 	if err == nil {
-		request.Cache(ctx).Store(cacheKey{step.DryRun}, edited)
+		remember(ctx, cacheKey{step.DryRun}, edited)
 	}
 	return edited, err
 }
@@ -227,7 +227,7 @@ func Offer(ctx context.Context, step *workflow.Step, s Subject, values Values) e
 		return offered
 	}
 	record, err := Current(ctx, step)
-	if err != nil || record.holds(open(record)) {
+	if err != nil || record.Holds(open(record)) {
 		return err
 	}
 	_, err = edit(ctx, step, func(live Record) error {
@@ -241,8 +241,12 @@ func Offer(ctx context.Context, step *workflow.Step, s Subject, values Values) e
 // no choice. It fails with [ErrSuperseded] if the subject was chosen again during the run.
 func Forget(ctx context.Context, step *workflow.Step, s Subject) error {
 	known, err := Current(ctx, step)
-	if err != nil || known.stored == nil || known.Foreign(step, s) {
+	if err != nil || known.stored == nil {
 		return err
+	}
+	if known.Foreign(step, s) {
+		step.Warnf("the choices for %s stay in %s, which another owner made", s.name, Ref)
+		return nil
 	}
 	errChosen := fmt.Errorf("%w, so its choice stays", ErrSuperseded)
 	rest := migrate(known.data)
@@ -267,7 +271,7 @@ func Forget(ctx context.Context, step *workflow.Step, s Subject) error {
 		}
 		return err
 	}
-	request.Cache(ctx).Store(cacheKey{step.DryRun}, Record{})
+	remember(ctx, cacheKey{step.DryRun}, Record{})
 	_, err = step.Remove(apply.WithCheck(ctx, unchanged), []workflow.Task{workflow.Objects("record", Object(nil))}, workflow.All())
 	return err
 }
@@ -282,7 +286,5 @@ var ReadPermission = workflow.Permission{Verb: "get", Resource: Ref.Resource, Na
 
 // Permissions are what a caller needs to read, change and remove the record.
 func Permissions() []workflow.Permission {
-	// The declaration is fixed, and valid.
-	needs, _ := workflow.Permissions([]workflow.Task{workflow.Objects("record", Object(nil))})
-	return needs
+	return append(api.Needs[*corev1.ConfigMap](Ref.Namespace, Ref.Name, "get", "update", "delete"), api.Needs[*corev1.ConfigMap](Ref.Namespace, "", "create")...)
 }

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// stampAnnotation holds the choices that an object follows, as key=value with commas between.
-	stampAnnotation = "karmada-bootstrap/choice"
+	// StampAnnotation holds the choices that an object follows, as key=value with commas between.
+	StampAnnotation = "karmada-bootstrap/choice"
 	// AgentRulesAnnotation holds [AgentRules] on cluster-info, since a member may read that and not the record.
 	AgentRulesAnnotation = "karmada-bootstrap/agent-rules"
 )
@@ -28,7 +28,7 @@ func Stamp(obj workflow.Object, s Subject, recorded Values) {
 	if revision := recorded[s.revisionKey()]; revision != "" {
 		fields["revision"] = revision
 	}
-	annotate(obj, stampAnnotation, fields.String())
+	annotate(obj, StampAnnotation, fields.String())
 	if s.name == Address.name {
 		annotate(obj, AgentRulesAnnotation, recorded[AgentRules])
 	}
@@ -51,7 +51,7 @@ func (p *Pass) checkStamp(live workflow.Object) error {
 		return nil
 	}
 	// A stamp that does not parse shows nothing.
-	stamp, _ := labels.ConvertSelectorToLabelsMap(live.GetAnnotations()[stampAnnotation])
+	stamp, _ := labels.ConvertSelectorToLabelsMap(live.GetAnnotations()[StampAnnotation])
 	lost := labels.Set{}
 	for key, value := range migrate(stamp) {
 		if fallback := p.subject.defaults[key]; fallback != "" && value != fallback && p.record.data[key] == "" {

@@ -2,8 +2,6 @@ package kubeconfig
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -24,30 +22,6 @@ func TestHostileDocumentsAreRefused(t *testing.T) {
 	} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
-		}
-	}
-}
-
-func TestTheLimitHoldsForTheFilesThatAKubeconfigNames(t *testing.T) {
-	large := filepath.Join(t.TempDir(), "large")
-	if err := os.WriteFile(large, make([]byte, 1<<20+1), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	for _, path := range []string{large, "/dev/zero"} {
-		if _, err := os.Stat(path); err != nil {
-			continue
-		}
-		for _, fields := range [][2]string{
-			{"certificate-authority: '" + path + "'", ""}, {"", "client-certificate: '" + path + "'"}, {"", "client-key: '" + path + "'"}, {"", "tokenFile: '" + path + "'"},
-			{"", "auth-provider: {name: oidc, config: {idp-certificate-authority: '" + path + "'}}"},
-		} {
-			config, err := Parse(fmt.Appendf(nil, sample, fields[0], fields[1]))
-			if err == nil {
-				err = ReadFiles(config, "")
-			}
-			if err == nil || !strings.Contains(err.Error(), path+": larger than the limit of 1 MiB") {
-				t.Errorf("%s: got %v", fields, err)
-			}
 		}
 	}
 }

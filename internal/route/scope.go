@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/reach"
 )
 
 // Scope says from where an address can be reached, as far as its text tells.
@@ -33,11 +35,10 @@ func (r Route) Scope() Scope {
 	host := strings.TrimSuffix(u.Hostname(), ".")
 	addr, _ := netip.ParseAddr(host)
 	under := func(domain string) bool { return strings.HasSuffix("."+host, "."+domain) }
-	switch labels := strings.Split(host, "."); {
-	case addr.IsLoopback(), addr.IsUnspecified(), under("localhost"):
+	switch reaches := reach.Of(r.Endpoint); {
+	case reaches == reach.Loopback:
 		return Loopback
-	// A Service is name.namespace.svc, and then any cluster domain.
-	case len(labels) >= 3 && labels[2] == "svc", under("cluster.local"):
+	case reaches == reach.InCluster:
 		return InCluster
 	case slices.ContainsFunc(reservedDomains, under),
 		slices.ContainsFunc(reservedNetworks, func(network string) bool { return netip.MustParsePrefix(network).Contains(addr) }):

@@ -4,11 +4,12 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MiB is the unit of every size limit.
@@ -50,23 +51,11 @@ func CheckSize(data []byte, limit int) error {
 
 // Clean returns a copy of data in UTF-8, with LF line endings and no byte order mark.
 func Clean(data []byte) []byte {
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		data = fromUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		data = fromUTF16(data, binary.BigEndian)
-	}
+	// The decoders replace what they cannot read, and so never fail.
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
 	// Files joined with cat have a mark at the start of each part.
 	data = bytes.ReplaceAll(data, []byte("\n\ufeff"), []byte("\n"))
 	return bytes.TrimLeft(data, "\ufeff")
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
 }

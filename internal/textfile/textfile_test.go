@@ -2,10 +2,7 @@ package textfile
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
-	"errors"
-	"io"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -57,21 +54,4 @@ func FuzzCheckEntries(f *testing.F) {
 			t.Fatalf("%q adds values and is not counted", item)
 		}
 	})
-}
-
-func TestABlockedReadEndsWithItsContext(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	r, w := io.Pipe()
-	defer io.Closer(w).Close()
-	go func() {
-		_, _ = io.WriteString(w, "so far")
-		cancel()
-	}()
-	if _, err := ReadAll(Interruptible(ctx, r), 1); !errors.Is(err, context.Canceled) {
-		t.Fatalf("got %v", err)
-	}
-	text := strings.Repeat("long ", 100_000)
-	if got, err := ReadAll(Interruptible(t.Context(), strings.NewReader(text)), 1); err != nil || string(got) != text {
-		t.Fatalf("got %d bytes and %v", len(got), err)
-	}
 }

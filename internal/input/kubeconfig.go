@@ -1,27 +1,71 @@
-package kubeconfig
+// Package input reads what a person gives a command: kubeconfig files, pipes and a terminal.
+package input
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 )
 
+// LoadKubeconfig merges files as kubectl does: the first to give a name wins. It reads each
+// once, so one may be a pipe. A missing file is an error only if mustExist.
+//
+// client-go's loader has no size limit, and its errors can quote credentials.
+func LoadKubeconfig(paths []string, mustExist bool) (*clientcmdapi.Config, error) {
+	merged := clientcmdapi.NewConfig()
+	for _, path := range slices.Backward(paths) {
+		data, err := textfile.Read(path, kubeconfig.MaxMiB)
+		if errors.Is(err, fs.ErrNotExist) && !mustExist {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		config, err := kubeconfig.Parse(data)
+		if err != nil {
+			return nil, fmt.Errorf("%s %w", path, err)
+		}
+		for _, cluster := range config.Clusters {
+			cluster.LocationOfOrigin = path
+		}
+		for _, user := range config.AuthInfos {
+			user.LocationOfOrigin = path
+		}
+		if err := clientcmd.ResolveLocalPaths(config); err != nil {
+			return nil, err
+		}
+		maps.Copy(merged.Clusters, config.Clusters)
+		maps.Copy(merged.AuthInfos, config.AuthInfos)
+		maps.Copy(merged.Contexts, config.Contexts)
+		if config.CurrentContext != "" {
+			merged.CurrentContext = config.CurrentContext
+		}
+	}
+	return merged, nil
+}
+
 const maxFileMiB = 1
 
-// ReadFiles checks the size of each file that the named context refers to, since
+// ReadKubeconfigFiles checks the size of each file that the named context refers to, since
 // client-go reads them with no limit. An empty name means the current context.
 //
 // What a pipe or a device holds is put in config, as it can be read only once. A
 // regular file stays a path, so that client-go notices when it is renewed.
-func ReadFiles(config *clientcmdapi.Config, contextName string) error {
+func ReadKubeconfigFiles(config *clientcmdapi.Config, contextName string) error {
 	if contextName == "" {
 		contextName = config.CurrentContext
 	}
-	cluster, err := Cluster(config, contextName)
+	cluster, err := kubeconfig.Cluster(config, contextName)
 	if err != nil {
 		return err
 	}
