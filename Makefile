@@ -1,8 +1,8 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 
-# Tests also wait for servers, so it takes three packages to keep two cores busy.
-TEST_FLAGS ?= -p 3 -timeout 60m
+# Tests also wait for servers, so it takes several at once to keep two cores busy. `make lint` vets.
+TEST_FLAGS ?= -p 5 -parallel 8 -vet=off -timeout 30m
 # The longest package starts first, so that it does not end up running alone.
 PACKAGES ?= ./test ./...
 
@@ -24,22 +24,29 @@ ARCHES ?= amd64 arm64
 DIST ?= dist
 BENCH ?= .
 
-.PHONY: test test-race test-oldest test-newest lint bench dist image
+.PHONY: test test-long test-race test-oldest test-newest lint bench dist image
+
+# The compiler, the linker and the tests spend much of their time collecting garbage.
+test test-long test-race test-newest lint: export GOGC ?= 400
+
+# The packages whose tests hold this text.
+having = $(sort $(dir $(shell grep -rlF --include='*_test.go' '$(1)' .)))
 
 test:
 	@$(WITH_TOOLS) set -x; go test $(TEST_FLAGS) $(PACKAGES)
 
+# Releases, large fleets and exhaustive searches.
+test-long:
+	@$(WITH_TOOLS) set -x; LONG_TESTS=true go test $(TEST_FLAGS) -run '^TestLong' ./test $(call having,tu.Long)
+
 # The unit tests, and on real servers the code that watches or makes requests in parallel.
 test-race:
-	@$(WITH_TOOLS) set -x; \
-	go test -race $(TEST_FLAGS) -short ./...; \
-	go test -race $(TEST_FLAGS) ./invite ./controller ./join ./workflow; \
-	go test -race $(TEST_FLAGS) ./test -run TestSixteenRunsAtOnce
+	@$(WITH_TOOLS) set -x; MARKED_TESTS=concurrent go test -race $(TEST_FLAGS) -short $(PACKAGES)
 
 # What depends on the server's version: admission policies, defaulting, server-side apply,
 # the server's flags and the wording of its errors. Karmada 1.12 ships Kubernetes 1.31.
 test-oldest:
-	$(MAKE) test KUBERNETES=1.31.4 PACKAGES='./doctor ./rbac ./bootstrap ./member ./join ./workflow ./manifests ./bootstraptest'
+	MARKED_TESTS=versioned $(MAKE) test KUBERNETES=1.31.4 PACKAGES='-short $(call having,tu.Versioned)'
 
 lint:
 	go build ./...

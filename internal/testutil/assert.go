@@ -73,11 +73,11 @@ func Eventually(t testing.TB, check func() error) {
 
 func eventually(check func() error) error {
 	deadline := time.Now().Add(2 * time.Minute)
-	for {
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		if err := check(); err == nil || time.Now().After(deadline) {
 			return err
 		}
-		time.Sleep(25 * time.Millisecond)
+		time.Sleep(pause)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -36,11 +37,43 @@ func Binary(t testing.TB, name string) string {
 	return path
 }
 
-// Slow skips a test that needs another program or the network, under -short.
+// marks holds the names of the tests that run although the flag -short is given.
+var marks sync.Map
+
+// Real reports whether t may use other programs, or much time. Under -short it may only if it is marked.
+func Real(t testing.TB) bool {
+	_, marked := inherited(&marks, "", t)
+	return marked || !testing.Short()
+}
+
+// Slow skips a test that is not [Real].
 func Slow(t testing.TB) {
 	t.Helper()
-	if testing.Short() {
+	if !Real(t) {
 		t.Skip("not a unit test")
+	}
+}
+
+// Concurrent marks a test, with its subtests, as one that `make test-race` runs beside the unit tests.
+func Concurrent(t testing.TB) { mark(t, "concurrent") }
+
+// Versioned marks a test, with its subtests, as one that `make test-oldest` runs.
+func Versioned(t testing.TB) { mark(t, "versioned") }
+
+func mark(t testing.TB, kind string) {
+	if os.Getenv("MARKED_TESTS") == kind {
+		marks.Store(t.Name(), true)
+	}
+}
+
+// Long skips a release, large-fleet or exhaustive test, except in `make test-long`, which finds it by its name.
+func Long(t testing.TB) {
+	t.Helper()
+	if !strings.HasPrefix(t.Name(), "TestLong") {
+		t.Fatal("the name of a long test must start with TestLong")
+	}
+	if os.Getenv("LONG_TESTS") == "" {
+		t.Skip("`make test-long` runs this")
 	}
 }
 
@@ -68,6 +101,7 @@ func announceSkip(reason string) {
 }
 
 var (
+	buildMu  sync.Mutex
 	buildDir string
 	built    = map[string]string{}
 )
@@ -77,12 +111,15 @@ var (
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	Slow(t)
+	buildMu.Lock()
+	defer buildMu.Unlock()
 	if buildDir == "" {
 		buildDir = Must(os.MkdirTemp("", "programs-"))(t) //nolint:usetesting // It outlives the test.
 	}
 	if built[pkg] == "" {
 		path := filepath.Join(buildDir, filepath.Base(pkg))
-		Run(t, "", "go", "build", "-o", path, pkg)
+		// Unlike `go build`, `go run` keeps the linked program in the build cache, for other packages and later runs.
+		Run(t, "", "go", "run", `-exec=sh -c 'cp "$0" "$1"'`, pkg, path)
 		built[pkg] = path
 	}
 	return built[pkg]

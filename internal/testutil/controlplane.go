@@ -1,10 +1,11 @@
 package testutil
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -12,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -33,7 +33,8 @@ type Options struct {
 	NoControllers bool
 	// Controllers replaces OperatorControllers.
 	Controllers string
-	// Durable has etcd sync its writes, as a benchmark should.
+	// Durable runs the programs as in production, as a benchmark should. Otherwise etcd
+	// syncs no write, and all three are set to use little CPU.
 	Durable bool
 	// APIServerFlags come last, and so override.
 	APIServerFlags []string
@@ -56,6 +57,9 @@ type ControlPlane struct {
 	dir, etcdURL                 string
 	admin                        *rest.Config
 	etcd, apiServer, controllers *Process
+	// running names the controllers that run, and base is etcd's revision when the control plane was bare.
+	running string
+	base    int64
 }
 
 // Start runs a control plane until the end of the test.
@@ -107,6 +111,7 @@ func (cp *ControlPlane) start(t testing.TB) {
 	if !cp.opts.NotKarmada {
 		cp.installKarmadaCRDs(t)
 	}
+	cp.base = cp.askEtcd(t, "range", object{"key": []byte("/")}).Header.Revision
 	if !cp.opts.NoControllers {
 		cp.ResumeControllers(t)
 	}
@@ -125,8 +130,17 @@ func (cp *ControlPlane) launch(t testing.TB) error {
 	if !cp.opts.Durable {
 		args = append(args, "--unsafe-no-fsync")
 	}
-	cp.etcd = Must(startProcess(cp.dir, Binary(t, "etcd"), args...))(t)
+	cp.etcd = cp.run(t, "etcd", args...)
 	return cp.startAPIServer(t)
+}
+
+func (cp *ControlPlane) run(t testing.TB, program string, args ...string) *Process {
+	var env []string
+	if !cp.opts.Durable {
+		// These save a fifth of the CPU time.
+		env = []string{"GOGC=400", "GOMAXPROCS=1"}
+	}
+	return Must(startProcess(cp.dir, env, Binary(t, program), args...))(t)
 }
 
 func (cp *ControlPlane) startAPIServer(t testing.TB) error {
@@ -136,9 +150,9 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 		"--cert-dir=" + cp.dir, "--tls-cert-file=" + cp.path("serving.pem"), "--tls-private-key-file=" + cp.path("serving.pem"), "--client-ca-file=" + cp.path("clients.crt"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + cp.path("tls.key"), "--service-account-signing-key-file=" + cp.path("tls.key"),
 		"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount",
-		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24", fmt.Sprint("--enable-priority-and-fairness=", cp.opts.Durable),
 	}, cp.opts.APIServerFlags...)
-	cp.apiServer = Must(startProcess(cp.dir, Binary(t, "kube-apiserver"), args...))(t)
+	cp.apiServer = cp.run(t, "kube-apiserver", args...)
 
 	var died error
 	err := eventually(func() error {
@@ -200,11 +214,12 @@ func (cp *ControlPlane) connect(t testing.TB) {
 func (cp *ControlPlane) StartControllers(t testing.TB, controllers string) {
 	t.Helper()
 	cp.StopControllers()
-	cp.controllers = Must(startProcess(cp.dir, Binary(t, "kube-controller-manager"), append([]string{
+	cp.running = controllers
+	cp.controllers = cp.run(t, "kube-controller-manager", append([]string{
 		"--kubeconfig=" + cp.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--controllers=" + controllers,
 		"--cluster-signing-cert-file=" + cp.path("signer.crt"), "--cluster-signing-key-file=" + cp.path("signer.key"),
 		"--service-account-private-key-file=" + cp.path("tls.key"), "--root-ca-file=" + cp.path("ca.crt"),
-	}, cp.opts.ControllerFlags...)...))(t)
+	}, cp.opts.ControllerFlags...)...)
 }
 
 // ResumeControllers is StartControllers for those that the control plane began with.
@@ -214,7 +229,10 @@ func (cp *ControlPlane) ResumeControllers(t testing.TB) {
 }
 
 // StopControllers kills kube-controller-manager.
-func (cp *ControlPlane) StopControllers() { cp.controllers.Stop() }
+func (cp *ControlPlane) StopControllers() {
+	cp.controllers.Stop()
+	cp.running = ""
+}
 
 // Stop ends all three programs and deletes their files.
 func (cp *ControlPlane) Stop() {
@@ -231,9 +249,23 @@ func (cp *ControlPlane) path(name string) string { return filepath.Join(cp.dir, 
 // EraseFromEtcd deletes a key behind the API server's back, for a state that it would never allow.
 func (cp *ControlPlane) EraseFromEtcd(t testing.TB, key string) {
 	t.Helper()
-	body := fmt.Sprintf(`{"key": %q}`, base64.StdEncoding.EncodeToString([]byte(key)))
-	response, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(t.Context(), http.MethodPost, cp.etcdURL+"/v3/kv/deleterange", strings.NewReader(body)))(t))
+	Equal(t, cp.askEtcd(t, "deleterange", object{"key": []byte(key)}).Deleted, 1)
+}
+
+type etcdAnswer struct {
+	Header struct {
+		Revision int64 `json:",string"`
+	}
+	KVs     []struct{ Key []byte }
+	Deleted int `json:",string"`
+}
+
+func (cp *ControlPlane) askEtcd(t testing.TB, method string, request object) (answer etcdAnswer) {
+	t.Helper()
+	response, err := http.Post(cp.etcdURL+"/v3/kv/"+method, "application/json", bytes.NewReader(Must(json.Marshal(request))(t))) //nolint:noctx // A cleanup calls this after the test's context has ended.
 	Check(t, err)
 	defer response.Body.Close()
-	Contains(t, string(Must(io.ReadAll(response.Body))(t)), `"deleted":"1"`)
+	Equal(t, response.StatusCode, http.StatusOK)
+	Check(t, json.Unmarshal(Must(io.ReadAll(response.Body))(t), &answer))
+	return answer
 }

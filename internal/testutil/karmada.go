@@ -30,7 +30,7 @@ func (cp *ControlPlane) installKarmadaCRDs(t testing.TB) {
 	cp.InstallCRD(t, Works, "Work", "Namespaced")
 }
 
-// InstallCRD serves a resource with no schema and a status subresource.
+// InstallCRD serves a resource with no schema and a status subresource, unless its CRD exists.
 func (cp *ControlPlane) InstallCRD(t testing.TB, resource schema.GroupVersionResource, kind, scope string) {
 	t.Helper()
 	crd := Unstructured(t, fmt.Sprintf(`
@@ -45,8 +45,7 @@ spec:
   - {name: %[5]s, served: true, storage: true, subresources: {status: {}},
      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 `, resource.Resource, resource.Group, scope, kind, resource.Version))
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	Must(cp.Dynamic.Resource(crds).Create(t.Context(), crd, metav1.CreateOptions{}))(t)
+	Check(t, ignoreExists(Create(t, cp.Dynamic, crd)))
 	Eventually(t, func() error {
 		groups, err := cp.Client.Discovery().RESTClient().Get().AbsPath("/apis").DoRaw(t.Context())
 		if err == nil && !strings.Contains(string(groups), resource.Group) {

@@ -22,19 +22,19 @@ type Process struct {
 // StartProcess runs a program until the end of the test.
 func StartProcess(t testing.TB, path string, args ...string) *Process {
 	t.Helper()
-	p := Must(startProcess(t.TempDir(), path, args...))(t)
+	p := Must(startProcess(t.TempDir(), nil, path, args...))(t)
 	t.Cleanup(p.Stop)
 	return p
 }
 
-func startProcess(dir, path string, args ...string) (*Process, error) {
+func startProcess(dir string, env []string, path string, args ...string) (*Process, error) {
 	p := &Process{cmd: exec.Command(path, args...), log: filepath.Join(dir, filepath.Base(path)+".log"), exited: make(chan struct{})} //nolint:noctx // Stop ends it.
 	log, err := os.Create(p.log)
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env = log, log, append(os.Environ(), env...)
 	dieWithParent(p.cmd)
 
 	started := make(chan error)

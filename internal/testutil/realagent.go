@@ -51,7 +51,7 @@ func (r *RealAgent) Run(ctx context.Context, container Container) error {
 			}
 		}
 	}
-	p, err := startProcess(dir, r.path, args...)
+	p, err := startProcess(dir, nil, r.path, args...)
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,7 @@ spec:
 `
 
 func (k *Karmada) start(t testing.TB, name string, args ...string) {
-	k.programs[name] = Must(startProcess(k.dir, KarmadaProgram(t, name), append(args, "--kubeconfig="+k.Kubeconfig)...))(t)
+	k.programs[name] = Must(startProcess(k.dir, nil, KarmadaProgram(t, name), append(args, "--kubeconfig="+k.Kubeconfig)...))(t)
 }
 
 func (k *Karmada) startPrograms(t testing.TB) {

@@ -1,11 +1,15 @@
 package testutil
 
 import (
-	"context"
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -13,132 +17,157 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 )
 
-var shared *ControlPlane
+// pool holds the idle control planes of one set of Options.
+type pool struct {
+	started chan *ControlPlane
+	// fresh has an element for each control plane that was started. A start is the last resort, since it costs seconds of CPU.
+	fresh chan struct{}
+}
+
+const poolSize = 2
+
+var (
+	poolsMu sync.Mutex
+	pools   = map[string]pool{}
+	// leases maps a set of Options and a test's name to the control plane that the test holds.
+	leases sync.Map
+)
 
 // Main is the TestMain of a package that uses Shared or Build.
 func Main(m *testing.M) {
 	code := m.Run()
-	if shared != nil {
-		shared.Stop()
+	for _, p := range pools {
+		for len(p.started) > 0 {
+			(<-p.started).Stop()
+		}
 	}
 	_ = os.RemoveAll(buildDir)
 	os.Exit(code)
 }
 
-// Shared returns the package's one control plane, made bare again. That takes
-// milliseconds where Start takes seconds, but the test must not be parallel.
+// Shared leases a bare control plane until the end of the test. That takes
+// milliseconds where Start takes seconds. A test that holds a lease, and its
+// subtests, get the same control plane again, made bare.
 func Shared(t testing.TB) *ControlPlane {
 	t.Helper()
-	Slow(t)
-	if shared == nil || shared.controllers == nil || shared.died() != nil {
-		if shared != nil {
-			shared.Stop()
-		}
-		// The namespace controller could go on emptying a namespace that Reset has ended and the next test has made anew.
-		shared = &ControlPlane{opts: Options{Controllers: strings.TrimPrefix(OperatorControllers, "namespace,")}}
-		shared.start(t)
-	}
-	shared.reportDeath(t)
-	shared.Reset(t)
-	return shared
+	return SharedWith(t, Options{})
 }
 
-// resources are all those that the library writes, policies first since they can refuse the rest.
-var resources = []schema.GroupVersionResource{
-	{Group: "admissionregistration.k8s.io", Version: "v1", Resource: "validatingadmissionpolicybindings"},
-	{Group: "admissionregistration.k8s.io", Version: "v1", Resource: "validatingadmissionpolicies"},
-	{Version: "v1", Resource: "secrets"},
-	{Version: "v1", Resource: "configmaps"},
-	{Version: "v1", Resource: "serviceaccounts"},
-	rbacv1.SchemeGroupVersion.WithResource("rolebindings"),
-	rbacv1.SchemeGroupVersion.WithResource("clusterrolebindings"),
-	rbacv1.SchemeGroupVersion.WithResource("roles"),
-	rbacv1.SchemeGroupVersion.WithResource("clusterroles"),
-	{Group: "certificates.k8s.io", Version: "v1", Resource: "certificatesigningrequests"},
-	{Version: "v1", Resource: "namespaces"},
-}
-
-// each visits the objects that a bare control plane does not have.
-func (cp *ControlPlane) each(t testing.TB, visit func(schema.GroupVersionResource, *unstructured.Unstructured)) {
+// SharedWith is Shared for other options. The next test inherits CRDs, a changed PKI and changes to built-in objects.
+func SharedWith(t testing.TB, opts Options) *ControlPlane {
 	t.Helper()
-	for _, resource := range resources {
-		list := Must(cp.Dynamic.Resource(resource).List(t.Context(), metav1.ListOptions{}))(t)
-		// Karmada's roles go before ours. The aggregation controller would otherwise write to them, and so create them again.
-		for i, obj := range slices.Backward(list.Items) {
-			name := obj.GetName()
-			// Karmada's installers give their user roles the label of the built-in ones.
-			builtIn := obj.GetLabels()["kubernetes.io/bootstrapping"] != "" && !strings.HasPrefix(name, "karmada-") ||
-				resource.Resource == "namespaces" && (name == "default" || strings.HasPrefix(name, "kube-")) ||
-				name == "extension-apiserver-authentication" || name == "kube-apiserver-legacy-service-account-token-tracking"
-			if !builtIn {
-				visit(resource, &list.Items[i])
-			}
+	Slow(t)
+	// The namespace controller could go on emptying a namespace that Reset has ended and the next test has made anew.
+	opts.Controllers = cmp.Or(opts.Controllers, strings.TrimPrefix(OperatorControllers, "namespace,"))
+	cp := lease(t, fmt.Sprint(opts))
+	flags := cp.opts.APIServerFlags
+	cp.opts = opts
+	switch {
+	case cp.base == 0 || cp.died() != nil:
+		cp.Stop()
+		*cp = ControlPlane{opts: opts}
+		cp.start(t)
+	case !slices.Equal(flags, opts.APIServerFlags):
+		cp.RestartAPIServer(t, opts.APIServerFlags...)
+	}
+	cp.reportDeath(t)
+	cp.Reset(t)
+	if opts.NoControllers {
+		cp.StopControllers()
+	} else if cp.running != opts.Controllers {
+		cp.ResumeControllers(t)
+	}
+	return cp
+}
+
+func lease(t testing.TB, key string) *ControlPlane {
+	if cp, held := inherited(&leases, key, t); held {
+		return cp.(*ControlPlane)
+	}
+	poolsMu.Lock()
+	p, found := pools[key]
+	if !found {
+		p = pool{make(chan *ControlPlane, poolSize), make(chan struct{}, poolSize)}
+		pools[key] = p
+	}
+	poolsMu.Unlock()
+
+	cp := &ControlPlane{}
+	select {
+	case cp = <-p.started:
+	default:
+		select {
+		case cp = <-p.started:
+		case p.fresh <- struct{}{}:
+		}
+	}
+	leases.Store(key+t.Name(), cp)
+	t.Cleanup(func() {
+		leases.Delete(key + t.Name())
+		p.started <- cp
+	})
+	return cp
+}
+
+// inherited returns what is stored under the prefix and the name of t, or of a test above t.
+func inherited(values *sync.Map, prefix string, t testing.TB) (any, bool) {
+	for name := t.Name(); ; name = name[:strings.LastIndex(name, "/")] {
+		if value, found := values.Load(prefix + name); found || !strings.Contains(name, "/") {
+			return value, found
 		}
 	}
 }
 
-// Reset deletes every object of the kinds that the library writes, and every Cluster.
+// lasting matches the keys of CRDs, and of what the API server makes for itself after it is ready.
+var lasting = regexp.MustCompile(`^/registry/(apiextensions|apiregistration|flowschemas|prioritylevel|ranges|servicecidrs|ipaddresses/10.96.0.1$|services/specs/default/kubernetes$` +
+	`|namespaces/(default|kube-system|kube-public|kube-node-lease)$|leases/kube-system/apiserver-|configmaps/kube-system/(extension|kube)-apiserver-)`)
+
+// Reset deletes every object that was made since the start, except CRDs. It does so
+// in etcd, where one request finds them all, and no finalizer or policy is in the way.
 func (cp *ControlPlane) Reset(t testing.TB) {
 	t.Helper()
-	ctx := t.Context()
 	// A policy that a test has deleted itself may still be in force, too.
 	policies := []string{"karmada-bootstrap-confine-generator", "karmada-bootstrap-guard-generator", "karmada-bootstrap-restrict-agents"}
-	var aggregated []string
-	cp.each(t, func(resource schema.GroupVersionResource, obj *unstructured.Unstructured) {
-		client := cp.Dynamic.Resource(resource).Namespace(obj.GetNamespace())
-		if len(obj.GetFinalizers()) > 0 {
-			Must(client.Patch(ctx, obj.GetName(), types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{}))(t)
-		}
-		if err := client.Delete(ctx, obj.GetName(), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-			Check(t, err)
-		}
-		switch resource.Resource {
-		case "namespaces":
-			cp.FinalizeNamespace(t, obj.GetName())
-		case "validatingadmissionpolicies":
-			policies = append(policies, obj.GetName())
-		case "clusterroles":
-			if obj.Object["aggregationRule"] != nil {
-				aggregated = append(aggregated, obj.GetName())
+	// A write of a controller that was already on its way can create an object again.
+	Eventually(t, func() (err error) {
+		made := cp.askEtcd(t, "range", object{"key": []byte("/registry/"), "range_end": []byte("/registry0"), "keys_only": true, "min_create_revision": cp.base + 1})
+		for _, kv := range made.KVs {
+			if lasting.Match(kv.Key) {
+				continue
+			}
+			cp.askEtcd(t, "deleterange", object{"key": kv.Key})
+			err = fmt.Errorf("%s keeps coming back", kv.Key)
+			if name, ok := strings.CutPrefix(string(kv.Key), "/registry/validatingadmissionpolicies/"); ok {
+				policies = append(policies, name)
 			}
 		}
+		for ; len(policies) > 0; policies = policies[1:] {
+			probe := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: policies[0] + "-probe"}}
+			if _, err := cp.Client.RbacV1().ClusterRoles().Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+				return err
+			}
+		}
+		return err
 	})
-	if !cp.opts.NotKarmada {
-		Check(t, cp.Dynamic.Resource(Clusters).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
-	}
-	for _, name := range policies {
-		Eventually(t, func() error {
-			probe := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name + "-probe"}}
-			_, err := cp.Client.RbacV1().ClusterRoles().Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-			return err
-		})
-	}
-	// A write of the aggregation controller that was already on its way creates a role again.
-	for _, name := range aggregated {
-		_ = cp.Client.RbacV1().ClusterRoles().Delete(ctx, name, metav1.DeleteOptions{})
-	}
 }
 
 // FinalizeNamespace ends a terminating namespace now, where its controller would take five seconds.
 func (cp *ControlPlane) FinalizeNamespace(t testing.TB, name string) {
 	t.Helper()
-	Eventually(t, func() error { return cp.finalize(t.Context(), name) })
-}
-
-func (cp *ControlPlane) finalize(ctx context.Context, name string) error {
 	namespaces := cp.Client.CoreV1().Namespaces()
-	ns, err := namespaces.Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && ns.DeletionTimestamp == nil {
-		return nil
-	}
-	if err == nil {
-		ns.Spec.Finalizers = nil
-		_, err = namespaces.Finalize(ctx, ns, metav1.UpdateOptions{})
-	}
-	return errors.Join(err, errors.New("namespace "+name+" is still there"))
+	Eventually(t, func() error {
+		ns, err := namespaces.Get(t.Context(), name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && ns.DeletionTimestamp == nil {
+			return nil
+		}
+		if err == nil {
+			ns.Spec.Finalizers = nil
+			_, err = namespaces.Finalize(t.Context(), ns, metav1.UpdateOptions{})
+		}
+		return errors.Join(err, errors.New("namespace "+name+" is still there"))
+	})
 }
 
 // Snapshot returns what has been put on the control plane, by resource,
@@ -146,12 +175,27 @@ func (cp *ControlPlane) finalize(ctx context.Context, name string) error {
 func (cp *ControlPlane) Snapshot(t testing.TB) map[string]*unstructured.Unstructured {
 	t.Helper()
 	objs := map[string]*unstructured.Unstructured{}
-	cp.each(t, func(resource schema.GroupVersionResource, obj *unstructured.Unstructured) {
-		for _, field := range []string{"uid", "resourceVersion", "creationTimestamp", "managedFields", "generation"} {
-			unstructured.RemoveNestedField(obj.Object, "metadata", field)
+	for group, resources := range map[string]string{
+		"":                             "secrets configmaps serviceaccounts namespaces",
+		rbacv1.GroupName:               "roles rolebindings clusterroles clusterrolebindings",
+		"admissionregistration.k8s.io": "validatingadmissionpolicies validatingadmissionpolicybindings",
+		"certificates.k8s.io":          "certificatesigningrequests",
+	} {
+		for resource := range strings.FieldsSeq(resources) {
+			list := Must(cp.Dynamic.Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}).List(t.Context(), metav1.ListOptions{}))(t)
+			for _, obj := range list.Items {
+				// Karmada's installers give their user roles the label of the built-in ones.
+				builtIn := obj.GetLabels()["kubernetes.io/bootstrapping"] != "" && !strings.HasPrefix(obj.GetName(), "karmada-")
+				if builtIn || lasting.MatchString(path.Join("/registry", resource, obj.GetNamespace(), obj.GetName())) {
+					continue
+				}
+				for _, field := range []string{"uid", "resourceVersion", "creationTimestamp", "managedFields", "generation"} {
+					unstructured.RemoveNestedField(obj.Object, "metadata", field)
+				}
+				delete(obj.Object, "status")
+				objs[resource+"/"+obj.GetNamespace()+"/"+obj.GetName()] = &obj
+			}
 		}
-		unstructured.RemoveNestedField(obj.Object, "status")
-		objs[resource.Resource+"/"+obj.GetNamespace()+"/"+obj.GetName()] = obj
-	})
+	}
 	return objs
 }
