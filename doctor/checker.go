@@ -3,16 +3,21 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
@@ -36,7 +41,7 @@ type checker struct {
 	choices fact[bootstrap.Choices]
 	tokens  fact[[]tokens.Stored]
 	csrs    fact[[]*certificatesv1.CertificateSigningRequest]
-	fleet   fact[fleet]
+	fleet   fact[inventory]
 	leaders map[manager]fact[leadership]
 }
 
@@ -108,3 +113,73 @@ func (c *checker) mode(ctx context.Context) rbac.Mode {
 func (c *checker) noDiscovery(ctx context.Context) bool { return c.chosen(ctx).NoAnonymousRead }
 
 func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
+
+const (
+	// The signer backdates certificates by five minutes, which is all the skew that they survive.
+	fatalSkew   = 5 * time.Minute
+	notableSkew = 30 * time.Second
+)
+
+func (c *checker) checkClock(ctx context.Context, f *findings) error {
+	t, _ := c.route(ctx)
+	if t.Skew == nil {
+		return skipped("the endpoint gave no time")
+	}
+	if skew := t.Skew.Abs(); skew > notableSkew {
+		status := Warn
+		if skew > fatalSkew {
+			status = Fail
+		}
+		f.add(status, "set both clocks by NTP", "the clocks here and at the server are %s apart, so tokens and certificates seem expired or not yet valid", skew)
+	}
+	f.ok("the clocks agree")
+	return nil
+}
+
+// serverClock follows the Date header of the admin's responses, so that a wrong
+// clock on this machine makes no Lease look stale.
+type serverClock struct{ skew atomic.Int64 }
+
+func (s *serverClock) since(t time.Time) time.Duration {
+	// The header counts whole seconds, and a response may have waited.
+	if skew := time.Duration(s.skew.Load()); skew.Abs() > 5*time.Second {
+		return time.Since(t) + skew
+	}
+	return time.Since(t)
+}
+
+func (s *serverClock) wrap(next http.RoundTripper) http.RoundTripper { return dateReader{s, next} }
+
+type dateReader struct {
+	clock *serverClock
+	next  http.RoundTripper
+}
+
+func (d dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := d.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+		d.clock.skew.Store(int64(time.Until(date)))
+	}
+	return response, nil
+}
+
+// WrappedRoundTripper lets client-go reach the transport below.
+func (d dateReader) WrappedRoundTripper() http.RoundTripper { return d.next }
+
+func ago(d time.Duration) string { return duration.HumanDuration(max(d, 0)) + " ago" }
+
+func endsSoon(notAfter time.Time) bool {
+	left := time.Until(notAfter)
+	return left >= 0 && left < expiryNotice
+}
+
+// ending completes a sentence about a certificate.
+func ending(notAfter time.Time) string {
+	if left := time.Until(notAfter); left >= 0 {
+		return "expires in " + duration.HumanDuration(left) + ", on " + route.Date(notAfter)
+	}
+	return "expired on " + route.Date(notAfter)
+}

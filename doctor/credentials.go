@@ -96,12 +96,12 @@ func (c *checker) checkAgentCertificate(ctx context.Context, f *findings) error 
 	}
 	name, notAfter := agentOf(config), clientCertificate(config).NotAfter
 	if time.Now().After(notAfter) {
-		f.add(Fail, "on the control plane, "+rejoin(name), "the certificate of the agent of %s %s", name, ending(notAfter))
+		f.fail("on the control plane, "+rejoin(name), "the certificate of the agent of %s %s", name, ending(notAfter))
 	} else if endsSoon(notAfter) {
-		f.add(Warn, c.onMember("renew"), "the certificate of the agent of %s %s", name, ending(notAfter))
+		f.warn(c.onMember("renew"), "the certificate of the agent of %s %s", name, ending(notAfter))
 	}
 	f.addExpiry(config.CAData, "have the control plane's admin publish the new CA, and then "+c.onMember("renew"))
-	f.okIfNone("the certificate of the agent of %s %s", name, ending(notAfter))
+	f.ok("the certificate of the agent of %s %s", name, ending(notAfter))
 	return nil
 }
 
@@ -113,7 +113,7 @@ func (c *checker) checkAgentRoute(ctx context.Context, f *findings) error {
 	config, _ := c.agent.config(ctx)
 	problems := t.Problems(config.CAData)
 	if t.Scope() == route.Loopback && c.agent.deployed != nil {
-		f.add(Warn, "on the control plane, "+publishAnother+"; then "+rejoinOver(agentOf(config)), "%s is a loopback address, which in a pod is the pod itself", t.address())
+		f.warn("on the control plane, "+publishAnother+"; then "+rejoinOver(agentOf(config)), "%s is a loopback address, which in a pod is the pod itself", t.address())
 	}
 	// An agent that cannot renew its leader election Lease exits, so one that stays up has a way that we lack.
 	if len(t.Certificates()) == 0 && c.agentRuns(ctx) {
@@ -123,7 +123,7 @@ func (c *checker) checkAgentRoute(ctx context.Context, f *findings) error {
 	if len(*f) == 0 && len(config.CAData) == 0 {
 		return skipped("the agent's kubeconfig holds no CA, so whether it trusts the right server cannot be told")
 	}
-	f.okIfNone("%s answers from here, asks for a client certificate, and has a certificate that the agent's CA verifies", t.address())
+	f.ok("%s answers from here, asks for a client certificate, and has a certificate that the agent's CA verifies", t.address())
 	return nil
 }
 
@@ -139,11 +139,12 @@ func (c *checker) prove(ctx context.Context) (*route.Problem, error) {
 	if config.Insecure {
 		return nil, skipped("the kubeconfig does not verify the server")
 	}
-	if problems := t.Problems(config.CAData); slices.ContainsFunc(problems, func(p *route.Problem) bool { return !is(route.ErrNoClientCertificate)(p) }) {
+	if problems := t.Problems(config.CAData); slices.ContainsFunc(problems, func(p *route.Problem) bool { return !is(p, route.ErrNoClientCertificate) }) {
 		return nil, skipped("the agent's route does not work from here")
 	}
 	err = t.Prove(ctx, config.CAData, config.CertData, config.KeyData)
-	if problem := (*route.Problem)(nil); errors.As(err, &problem) && ctx.Err() == nil {
+	var problem *route.Problem
+	if errors.As(err, &problem) && ctx.Err() == nil {
 		return problem, nil
 	}
 	return nil, err
@@ -157,11 +158,11 @@ func (c *checker) checkAuthentication(ctx context.Context, f *findings) error {
 	config, _ := c.agent.config(ctx)
 	if rejection != nil {
 		fix := rejection.Advice
-		if is(route.ErrRejected)(rejection) {
+		if is(rejection, route.ErrRejected) {
 			fix = "if that CA was retired, on the control plane, " + rejoinOver(agentOf(config)) + "; if not, " + fix
 		}
-		f.add(Fail, fix, "%s", rejection.Cause)
+		f.fail(fix, "%s", rejection.Cause)
 	}
-	f.okIfNone("the control plane takes the certificate's holder for the agent of %s", agentOf(config))
+	f.ok("the control plane takes the certificate's holder for the agent of %s", agentOf(config))
 	return nil
 }

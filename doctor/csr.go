@@ -35,20 +35,24 @@ func listCSRs(ctx context.Context, client kubernetes.Interface) ([]*certificates
 	})
 }
 
-// checkCSRs fails only for a CSR that a joining member may be waiting on, and that no
-// later success with the same approver has overtaken. Others linger for a day after their cause is cured.
+// checkCSRs fails only for a CSR that a joining member may still be waiting on, and only if its approver
+// has served no later one. Other stuck CSRs are warnings, since they stay for a day after their cause is cured.
 func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 	csrs, err := c.csrs(ctx)
 	if err != nil {
 		return err
 	}
 	var newest *certificatesv1.CertificateSigningRequest
-	seen, served, overtaken, examined := map[string]bool{}, map[string]bool{}, map[bool]bool{}, 0
+	// Going from the newest, these hold the fixes reported, the users that have a
+	// certificate, and whether the approver of invitations (true) or the other one works.
+	seen, served, approverWorks := map[string]bool{}, map[string]bool{}, map[bool]bool{}
+	examined := 0
 	for _, csr := range slices.Backward(csrs) {
 		state := agentcsr.State(csr)
 		if state == nil {
 			user, _ := agentcsr.Inspect(csr)
-			newest, served[user], overtaken[isInvited(csr)] = cmp.Or(newest, csr), true, true
+			newest = cmp.Or(newest, csr)
+			served[user], approverWorks[isInvited(csr)] = true, true
 			continue
 		}
 		refused := errors.Is(state, agentcsr.ErrRefused)
@@ -61,7 +65,7 @@ func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 			return err
 		}
 		status, turnedAway := Fail, slices.Contains(csr.Spec.Groups, tokens.Group) && c.mode(ctx) == rbac.None
-		if refused || turnedAway || overtaken[isInvited(csr)] || agentcsr.Abandoned(csr) || asksKubeletSigner(csr) {
+		if refused || turnedAway || approverWorks[isInvited(csr)] || agentcsr.Abandoned(csr) || asksKubeletSigner(csr) {
 			status = Warn
 		}
 		if !seen[fix] {
@@ -72,7 +76,7 @@ func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 	if newest != nil {
 		c.addRefusedIssuer(ctx, f, newest)
 	}
-	f.okIfNone("no agent's CSR is stuck")
+	f.ok("no agent's CSR is stuck")
 	return nil
 }
 
@@ -80,7 +84,7 @@ func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 func (c *checker) addRefusedIssuer(ctx context.Context, f *findings, csr *certificatesv1.CertificateSigningRequest) {
 	t, _ := c.route(ctx)
 	if chain, err := certutil.ParseCertsPEM(csr.Status.Certificate); err == nil && t.Refuses(chain) {
-		f.add(Warn, route.SignerAdvice+"; doctor --probe tells whether the signer still uses that CA",
+		f.warn(route.SignerAdvice+"; doctor --probe tells whether the signer still uses that CA",
 			"the newest certificate, of CSR %s, is from %q, which %s does not accept for clients", csr.Name, chain[0].Issuer.CommonName, t.address())
 	}
 }

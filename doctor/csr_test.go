@@ -92,7 +92,7 @@ func TestStuckCSRs(t *testing.T) {
 
 func TestKubeControllerManagerHasExited(t *testing.T) {
 	var p plane
-	if testing.Short() {
+	if !tu.Real(t) {
 		t.Parallel()
 		p = inMemory(t, bootstraptest.NoBootstrapSigner, bootstraptest.NoCSRSigner)
 		p.ensure(bootstrap.Config{Tokens: []tokens.Spec{{Token: p.token}}})
@@ -116,7 +116,7 @@ func TestKubeControllerManagerHasExited(t *testing.T) {
 	const exited = "kube-controller-manager is not running"
 	found := p.doctor(p.probing(brief)).has("controllers", doctor.Fail, exited).has("signature", doctor.Fail, exited).has("csr", doctor.Fail, "never signed", exited).
 		has("probe", doctor.Fail, "signature is missing", exited).has("probe", doctor.Fail, "never signed", exited).omits("--controllers")
-	if testing.Short() {
+	if !tu.Real(t) {
 		return
 	}
 	found.has("signature", doctor.Fail, "stale for "+p.token.ID())
@@ -151,7 +151,7 @@ func TestTheProbeUsesAnInvitationWhereMembersDo(t *testing.T) {
 	p.doctor(p.probing(ample)).clean().has("probe", doctor.OK, "a new invitation")
 	p.joins(command)
 	// The approver records that certificate on its next pass.
-	p.run(invite.Approve())
+	p.run(invite.Approver{}.Task())
 
 	// Under none, before the first invitation has made its binding.
 	p.ensure(bootstrap.Config{Generator: rbac.None})

@@ -4,87 +4,74 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
+	"fmt"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
-	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// fleet is what the control plane knows of its members.
-type fleet struct {
-	members    map[string]*fleetMember
+// inventory is what the control plane knows of its members.
+type inventory struct {
+	// members are sorted by name.
+	members    []*fleetMember
+	byName     map[string]*fleetMember
 	namespaces map[string]corev1.NamespacePhase
 	// partial says why only the agents' rights are known.
 	partial error
 }
 
 type fleetMember struct {
-	invite.Member
-	// rights has no name for a cluster that has no agent.
-	rights rbac.AgentStatus
+	fleet.Member
+	// rights are Member.Rights, or empty if those are nil.
+	rights fleet.Rights
 	// issued is the latest CSR that gave the agent a certificate, if the server
-	// still has it. stuck is a later one of its own that cannot.
+	// still has it. stuck is a later renewal that can never be signed.
 	issued, stuck *certificatesv1.CertificateSigningRequest
 }
 
 // readFleet makes the same lists for any number of members.
-func (c *checker) readFleet(ctx context.Context) (fleet, error) {
+func (c *checker) readFleet(ctx context.Context) (inventory, error) {
 	down := c.clusterAPIDown(ctx)
 	if down {
 		// Retries would use up the time in which the rights can still be read.
 		ctx = workflow.WithRetryFor(ctx, 0)
 	}
-	var (
-		all                               = fleet{members: map[string]*fleetMember{}, namespaces: map[string]corev1.NamespacePhase{}}
-		agents                            []rbac.AgentStatus
-		members                           []invite.Member
-		agentsErr, membersErr, namespaces error
-		lists                             sync.WaitGroup
-	)
-	lists.Go(func() { agents, agentsErr = rbac.ListAgents(ctx, c.admin) })
-	lists.Go(func() { members, membersErr = invite.Fleet(ctx, c.admin) })
-	lists.Go(func() {
-		namespaces = workflow.Do(ctx, "list", workflow.Ref{Resource: "namespaces", Kind: "Namespace"}, func() error {
-			return request.EachItem(ctx, c.admin.CoreV1().Namespaces().List, func(item runtime.Object) {
-				namespace := item.(*corev1.Namespace)
-				all.namespaces[namespace.Name] = cmp.Or(namespace.Status.Phase, corev1.NamespaceActive)
-			})
-		})
-	})
-	lists.Wait()
-	if all.partial = errors.Join(membersErr, namespaces); down {
+	all := inventory{byName: map[string]*fleetMember{}, namespaces: map[string]corev1.NamespacePhase{}}
+	members, err := fleet.List(ctx, c.admin)
+	var unread fleet.Unread
+	errors.As(err, &unread)
+	all.partial = errors.Join(err, api.List(ctx, c.admin, "", metav1.ListOptions{}, func(namespace *corev1.Namespace) {
+		all.namespaces[namespace.Name] = cmp.Or(namespace.Status.Phase, corev1.NamespaceActive)
+	}))
+	if down {
 		all.partial = skipped("which members are down cannot be told while the Cluster API is unavailable")
 	}
-
-	for _, m := range members {
-		all.members[m.Name] = &fleetMember{Member: m}
+	for _, listed := range members {
+		m := &fleetMember{Member: listed, rights: ptr.Deref(listed.Rights, fleet.Rights{})}
+		all.members = append(all.members, m)
+		all.byName[m.Name] = m
 	}
-	for _, agent := range agents {
-		if all.members[agent.Name] == nil {
-			all.members[agent.Name] = &fleetMember{Member: invite.Member{Name: agent.Name}}
-		}
-		all.members[agent.Name].rights = agent
-	}
-	// They only add detail, and the check "csr" reports a failure to list them.
+	// CSRs only add detail, and the check "csr" reports a failure to list them.
 	csrs, _ := c.csrs(ctx)
 	for _, csr := range csrs {
 		user, _ := agentcsr.Inspect(csr)
-		if name, ok := clusterOf(user); ok && all.members[name] != nil {
-			all.members[name].add(csr)
+		if name, ok := clusterOf(user); ok && all.byName[name] != nil {
+			all.byName[name].add(csr)
 		}
 	}
-	return all, agentsErr
+	return all, unread[fleet.RightsPart]
 }
 
 // add takes the member's CSRs, oldest first.
@@ -99,16 +86,196 @@ func (m *fleetMember) add(csr *certificatesv1.CertificateSigningRequest) {
 	m.issued, m.stuck = csr, nil
 	// Nothing records a certificate while our approver is not running.
 	if m.Certificate == nil || certs[0].NotBefore.After(m.Certificate.NotBefore) {
-		m.Certificate = &invite.Certificate{User: certs[0].Subject.CommonName, NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
+		m.Certificate = &fleet.Certificate{User: certs[0].Subject.CommonName, NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
 	}
-}
-
-func (all fleet) sorted() []*fleetMember {
-	var members []*fleetMember
-	for _, name := range slices.Sorted(maps.Keys(all.members)) {
-		members = append(members, all.members[name])
-	}
-	return members
 }
 
 func (m *fleetMember) pulls() bool { return m.Cluster != nil && m.Cluster.SyncMode == karmada.PullMode }
+
+// mostMembers bounds the report of a fleet that is down as a whole.
+const mostMembers = 20
+
+func (c *checker) checkAgents(ctx context.Context, f *findings) error {
+	all, err := c.fleet(ctx)
+	if err != nil {
+		return err
+	}
+	c.addExcess(ctx, f, all.members)
+	f.addUnsafeNamespaces(all.members)
+	f.addTampering(all.members)
+	if all.partial != nil {
+		return all.partial
+	}
+
+	var more []string
+	var pulling, described int
+	for _, m := range all.members {
+		if m.rights.Removed && m.Cluster != nil {
+			f.warn("if it is gone for good, karmada-bootstrap agent remove "+shell.Join(m.Name)+" --delete-cluster; "+readmit(m), "member %s was removed, and its Cluster is still there", m.Name)
+			continue
+		}
+		if m.pulls() {
+			pulling++
+		}
+		switch found := c.examine(ctx, all, m, Warn); {
+		case len(found) == 0:
+		case m.Name == c.ClusterName:
+			f.warn(found[0].Fix, "member %s needs attention; see cluster-name", m.Name)
+		case described < mostMembers:
+			described++
+			*f = append(*f, found...)
+		default:
+			more = append(more, m.Name)
+		}
+	}
+	if len(more) > 0 {
+		f.warn("karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), some(more, ", "))
+	}
+	f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights", pulling)
+	return nil
+}
+
+func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
+	all, err := c.fleet(ctx)
+	if err != nil {
+		return err
+	}
+	name := c.ClusterName
+	m := cmp.Or(all.byName[name], &fleetMember{Member: fleet.Member{Name: name}})
+	if all.partial == nil {
+		*f = append(*f, c.examine(ctx, all, m, Fail)...)
+	}
+	// With a token, someone is about to join under the name.
+	rejoins := m.Invitation != nil && m.Invitation.Rejoin && m.Invitation.TokenID == c.Token.ID()
+	if m.Cluster != nil && (!m.pulls() || !c.Token.IsZero() && !rejoins) {
+		harm := ""
+		if m.pulls() && c.mode(ctx) == rbac.Wildcard {
+			harm = ", and strip the live agent's rights"
+		}
+		f.warn("choose another name; for a rebuilt member, "+rejoin(name), "the name %s is taken: `karmadactl register` with it would fail%s", name, harm)
+	}
+	switch {
+	case m.rights.Removed:
+		// With an invitation's token, the cluster is about to be admitted anew.
+		if m.Invitation == nil || m.Invitation.TokenID != c.Token.ID() {
+			f.fail(readmit(m), "member %s was removed, so its certificate has no rights, and no plain token can register that name", name)
+		}
+		f.ok("member %s was removed, and this invitation admits it anew", name)
+	case all.partial == nil && m.Cluster != nil:
+		f.ok("member %s is Ready, and its agent has its rights", name)
+	case len(m.rights.Lacks) > 0:
+		f.fail(c.addRights(ctx, m), "the agent of %s lacks rights: %s", name, some(m.rights.Lacks, "; "))
+	case all.partial != nil:
+	case m.Rights != nil && m.rights.User == "" && (m.Invitation == nil || m.Invitation.State != fleet.Open):
+		f.warn(c.addRights(ctx, m), "the roles of %s are bound to nobody, since its invitation was not used; a plain token needs them bound", name)
+	case m.Rights != nil:
+		f.ok("the name %s is free, and its agent has its rights", name)
+	case c.mode(ctx) == rbac.None:
+		f.fail(c.addRights(ctx, m), "the agent of %s lacks rights: it has none, and there is no generator to make them", name)
+	default:
+		f.warn(c.addRights(ctx, m), "the agent of %s has no rights yet: `karmadactl register` makes them, and join does not", name)
+	}
+	return all.partial
+}
+
+// addRights is the command that repairs an agent's rights and namespaces, and changes nothing else.
+func (c *checker) addRights(ctx context.Context, m *fleetMember) string {
+	words := []string{"karmada-bootstrap", "agent", "add", m.Name}
+	// With no binding left, only its certificate shows that the agent has a user name of its own.
+	if m.rights.User == "" && m.Certificate != nil && m.Certificate.User != rbac.AgentUser(m.Name) {
+		words[3] = cmp.Or(m.Certificate.User, m.Name)
+	}
+	if namespace := m.rights.ClusterNamespace; namespace != "" && namespace != cmp.Or(c.chosen(ctx).ClusterNamespace, rbac.DefaultClusterNamespace) {
+		words = append(words, "--cluster-namespace", namespace)
+	}
+	if m.rights.UpdateCluster {
+		words = append(words, "--update-cluster")
+	}
+	return shell.Join(words...)
+}
+
+// readmit is how a removed member comes back, without its old certificate.
+func readmit(m *fleetMember) string {
+	if m.Cluster != nil {
+		return "to admit it with a new certificate, " + rejoinOver(m.Name)
+	}
+	return "to admit it with a new certificate, karmada-bootstrap invite " + shell.Join(m.Name) + " --deploy --agent-image IMAGE"
+}
+
+func rejoin(name string) string {
+	return "karmada-bootstrap invite " + shell.Join(name) + " --rejoin --deploy --agent-image IMAGE"
+}
+
+// rejoinOver is rejoin for a member whose Secret is in the way. Only an expired one is replaced unasked.
+func rejoinOver(name string) string { return rejoin(name) + ", and run its command with --overwrite" }
+
+// clusterOf returns the cluster whose agent the user is.
+func clusterOf(user string) (string, bool) {
+	name, ok := agentuser.Cluster(user)
+	return name, ok && user != karmada.GeneratorUser
+}
+
+func (c *checker) addExcess(ctx context.Context, f *findings, members []*fleetMember) {
+	// A wide role under an agent's name is the one gap that the confining policy cannot see.
+	status := Fail
+	if c.mode(ctx) == rbac.Wildcard {
+		status = Warn
+	}
+	var names, excess []string
+	for _, m := range members {
+		if len(m.rights.Excess) > 0 && m.rights.Removed {
+			f.fail("karmada-bootstrap agent remove "+shell.Join(m.Name)+", and take it out of any YAML that is being applied", "member %s was removed, and has rights again: %s", m.Name, some(m.rights.Excess, "; "))
+		} else if len(m.rights.Excess) > 0 {
+			names, excess = append(names, shell.Join(m.Name)), append(excess, m.rights.Excess...)
+		}
+	}
+	if len(names) > 0 {
+		f.add(status, "karmada-bootstrap agent remove NAME, and then agent add NAME --restore if it is a real one, for "+some(names, ", ")+"; or, if a newer Karmada needs these rules, "+runInit+" --agent-rules FILE", "an agent's rights are too wide: %s", some(excess, "; "))
+	}
+}
+
+// addUnsafeNamespaces finds the agents that stay behind when the recorded cluster namespace is changed.
+func (f *findings) addUnsafeNamespaces(members []*fleetMember) {
+	var unsafe []string
+	for _, m := range members {
+		if errors.Is(rbac.ValidateClusterNamespace(m.rights.ClusterNamespace), rbac.ErrUnsafeNamespace) {
+			unsafe = append(unsafe, m.Name+" in "+m.rights.ClusterNamespace)
+		}
+	}
+	if len(unsafe) > 0 {
+		f.fail("karmada-bootstrap agent remove NAME; karmada-bootstrap agent add NAME --restore --update-cluster; and, on the member, karmada-bootstrap member deploy --cluster-namespace with the new one",
+			"an agent may create Secrets in a namespace where that is dangerous: %s", some(unsafe, ", "))
+	}
+}
+
+// addTampering reports the Clusters that would have the control plane dial out, or
+// use another member's credentials. An agent can write its own Cluster's spec, and no policy applies.
+func (f *findings) addTampering(members []*fleetMember) {
+	var pushed, borrowed []string
+	for _, m := range members {
+		if m.Cluster == nil || m.Rights == nil || m.rights.Removed {
+			continue
+		}
+		if !m.pulls() {
+			pushed = append(pushed, fmt.Sprintf("%s has syncMode %q", m.Name, m.Cluster.SyncMode))
+		}
+		for _, ref := range []struct {
+			field, own string
+			to         *corev1.SecretReference
+		}{{"secretRef", m.Name, m.Cluster.SecretRef}, {"impersonatorSecretRef", m.Name + karmada.ImpersonatorSuffix, m.Cluster.ImpersonatorSecretRef}} {
+			// An agent that has no Secret role may use any cluster namespace.
+			if ref.to != nil && (ref.to.Name != ref.own || ref.to.Namespace != cmp.Or(m.rights.ClusterNamespace, ref.to.Namespace)) {
+				borrowed = append(borrowed, fmt.Sprintf("%s has %s %s/%s", m.Name, ref.field, ref.to.Namespace, ref.to.Name))
+			}
+		}
+	}
+	const distrust = "; if no admin made that change, the agent did, so cut it off with karmada-bootstrap agent remove NAME"
+	if len(pushed) > 0 {
+		f.fail(`kubectl patch cluster NAME --type merge -p '{"spec":{"syncMode":"Pull"}}', or remove the agent's rights if it is a push-mode member now`+distrust,
+			"an agent's Cluster is not in Pull mode: %s", some(pushed, "; "))
+	}
+	if len(borrowed) > 0 {
+		f.fail("kubectl edit cluster NAME, to refer to the Secrets NAME and NAME-impersonator in its cluster namespace"+distrust,
+			"an agent's Cluster refers to a Secret that is not its own: %s", some(borrowed, "; "))
+	}
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
@@ -20,7 +21,7 @@ import (
 
 func (p plane) addRights(names ...string) {
 	p.t.Helper()
-	p.run(bootstrap.Agents(rbac.AgentOptions{}, names...))
+	p.run(rbac.Agents(rbac.AgentOptions{}, names...))
 	p.settle()
 }
 
@@ -65,12 +66,12 @@ func (p plane) sick(name string, phrases ...string) {
 func TestARemovedMemberIsShownAsRemoved(t *testing.T) {
 	p := newPlane(t)
 	p.addMember("a")
-	p.run(invite.Remove(invite.RemoveOptions{}, "a"))
+	p.run(fleet.Remove(fleet.RemoveOptions{}, "a"))
 	p.reports("a", metav1.ConditionUnknown, time.Hour)
 	p.doctor(p.asAdmin()).has("agents", doctor.Warn, "member a was removed", "--delete-cluster").omits("agent add")
 	p.doctor(p.naming("a")).has("cluster-name", doctor.Fail, "member a was removed", "invite a --rejoin").omits("agent add")
 
-	p.run(invite.Remove(invite.RemoveOptions{DeleteCluster: true}, "a"))
+	p.run(fleet.Remove(fleet.RemoveOptions{DeleteCluster: true}, "a"))
 	p.doctor(p.asAdmin()).has("agents", doctor.OK).has("generator", doctor.OK)
 	p.doctor(p.naming("a")).has("cluster-name", doctor.Fail, "member a was removed", "invite a --deploy").omits("agent add")
 

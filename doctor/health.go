@@ -1,12 +1,16 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 )
 
@@ -19,14 +23,12 @@ const (
 	deployGrace = 5 * time.Minute
 
 	examineMember = "on the member, karmada-bootstrap doctor --member"
-	upgradeAgent  = "karmada-bootstrap member deploy --agent-image IMAGE, with an agent of " + renewingVersions + " or later; until then, " + renewAgent
-
-	renewingVersions = "1.15.7, 1.16.4, 1.17.1, 1.18.0"
+	upgradeAgent  = "karmada-bootstrap member deploy --agent-image IMAGE, with an agent of " + agentcsr.RenewingVersions + " or later; until then, " + renewAgent
 )
 
 // examine returns what is wrong with one member. A fault gets the status given,
 // and a certificate that only ends soon a warning.
-func (c *checker) examine(ctx context.Context, all fleet, m *fleetMember, status Status) findings {
+func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, status Status) findings {
 	var f findings
 	if m.rights.Removed {
 		return f
@@ -73,13 +75,13 @@ func (c *checker) examine(ctx context.Context, all fleet, m *fleetMember, status
 		add("on the member, "+upgradeAgent, "its agent is too old to renew its certificate: CSR "+m.stuck.Name+" asks the kubelet's signer")
 	}
 	if m.Certificate != nil && endsSoon(m.Certificate.NotAfter) {
-		f.add(Warn, "on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, ending(m.Certificate.NotAfter))
+		f.warn("on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, ending(m.Certificate.NotAfter))
 	}
 	return f
 }
 
 // addMissing reports the rights and namespaces that the agent needs and does not have.
-func (c *checker) addMissing(ctx context.Context, all fleet, m *fleetMember, up bool, add func(fix, cause string)) {
+func (c *checker) addMissing(ctx context.Context, all inventory, m *fleetMember, up bool, add func(fix, cause string)) {
 	repair, execution := c.addRights(ctx, m), karmada.ExecutionPrefix+m.Name
 	type need struct{ namespace, purpose, create string }
 	needs := []need{{execution, "its Works", repair}, {karmada.ClusterNamespace, "its heartbeat Lease", repair}}
@@ -109,4 +111,38 @@ func (c *checker) addMissing(ctx context.Context, all fleet, m *fleetMember, up 
 		cause += " (this is harmless only if the agent uses other credentials, as one from Karmada's chart may)"
 	}
 	add(repair, cause)
+}
+
+// whyDown names every cause that leaves no other trace on the control plane, likeliest first.
+func (c *checker) whyDown(ctx context.Context, m *fleetMember, beats bool) (cause, fix string) {
+	if ready := m.Cluster.Ready; beats || ready.Status == metav1.ConditionFalse && m.Heartbeat == nil {
+		return "its agent runs, and the Cluster says " + cmp.Or(ready.Message, ready.Reason, "nothing yet"), "check the member's own API server; " + examineMember
+	}
+	rebuilt := "the cluster was rebuilt, and its agent exits because the Cluster has the old ID"
+	if m.issued != nil && (m.Heartbeat == nil || m.issued.CreationTimestamp.After(*m.Heartbeat)) {
+		if from, _ := agentcsr.ClusterOf(m.issued); from != nil && m.Cluster.ID != "" && from.ID != m.Cluster.ID {
+			return rebuilt, rejoinOver(m.Name)
+		}
+	}
+
+	causes, fixes := []string{"its agent is not running, or cannot reach the control plane"}, []string{examineMember + " tells which"}
+	if m.Cluster.Ready.Status == metav1.ConditionTrue && m.Heartbeat != nil {
+		// Karmada goes by changes to the Lease, so it would have noticed a real silence.
+		causes = append(causes, "the member's clock is behind, since the Cluster is still Ready")
+	}
+	if m.Certificate == nil || time.Now().After(m.Certificate.NotAfter) {
+		causes = append(causes, "its certificate has expired")
+	}
+	if m.Heartbeat != nil && m.Certificate != nil && m.Certificate.NotBefore.Add(backdating).After(*m.Heartbeat) {
+		// It has joined again since, and has not been heard from.
+		causes = slices.Insert(causes, 0, rebuilt)
+	} else {
+		causes = append(causes, rebuilt)
+	}
+	fixes = append(fixes, "for a rebuilt cluster or an expired certificate, "+rejoinOver(m.Name))
+	if !m.rights.UpdateCluster {
+		causes = append(causes, "its agent was given another region, zone, provider or endpoint, and may not update its Cluster")
+		fixes = append(fixes, "for another region, "+c.addRights(ctx, m)+" --update-cluster")
+	}
+	return strings.Join(causes, "; or "), strings.Join(fixes, "; ")
 }

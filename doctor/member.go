@@ -6,13 +6,20 @@ import (
 	"errors"
 	"net/http"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 const errNoAgent = skipped("the agent's Secret or Deployment cannot be used")
@@ -35,10 +42,11 @@ func (c *checker) useDeployedAgent() error {
 		return deployed, err
 	})
 	c.agent.podProblems = once(func(ctx context.Context) ([]string, error) {
-		if deployed, err := c.agent.deployed(ctx); err != nil || deployed.Deployment == nil {
+		deployed, err := c.agent.deployed(ctx)
+		if err != nil || deployed.Deployment == nil {
 			return nil, errNoAgent
 		}
-		return member.PodProblems(ctx, client, cmp.Or(c.Namespace, karmada.SystemNamespace)), ctx.Err()
+		return deployed.PodProblems(ctx), ctx.Err()
 	})
 	c.agent.verified = once(c.verify)
 	return nil
@@ -51,15 +59,6 @@ func (c *checker) proxyFor(ctx context.Context, server string) string {
 		}
 	}
 	return ""
-}
-
-func (c *checker) agentChecks() []check {
-	own := []check{{"certificate", c.checkAgentCertificate}, {"endpoint", c.checkAgentRoute}, {"clock", c.checkClock}, {"credentials", c.checkAuthentication}}
-	if c.agent.deployed == nil {
-		return append([]check{{"server", c.checkAgentKubeconfig}}, own...)
-	}
-	return append(append([]check{{"secret", c.checkSecret}, {"pods", c.checkPods}}, own...),
-		check{"rights", c.checkAgentRights}, check{"renewal", c.checkRenewal}, check{"identity", c.checkIdentity}, check{"heartbeat", c.checkHeartbeat})
 }
 
 // onMember is one of our commands for the agent that is being examined.
@@ -79,12 +78,13 @@ func repair(agent member.Agent, ours string) string {
 		rejoin(cmp.Or(agent.Options.ClusterName, "NAME"))
 }
 
-// deploymentOf is kubectl's name for the agent's Deployment.
-func deploymentOf(agent member.Agent) string {
-	if agent.Deployment == nil {
-		return "deployment/" + karmada.AgentName
+// kubectl is a command on the agent's Deployment.
+func kubectl(agent member.Agent, verb string) string {
+	name := karmada.AgentName
+	if agent.Deployment != nil {
+		name = agent.Deployment.Name
 	}
-	return "deployment/" + agent.Deployment.Name
+	return "kubectl -n " + agent.Options.Namespace + " " + verb + " deployment/" + name
 }
 
 func (c *checker) checkSecret(ctx context.Context, f *findings) error {
@@ -106,14 +106,14 @@ func (c *checker) checkSecret(ctx context.Context, f *findings) error {
 		f.failAlone(fix, "the namespace %s has no Deployment %s or other agent, and %v", deployed.Options.Namespace, karmada.AgentName, deployed.CredentialsErr)
 	case deployed.CredentialsErr != nil && deployed.Foreign != nil && deployed.SecretName != "":
 		// Karmada's chart is often given an admin's kubeconfig, which works.
-		f.add(Warn, repair(deployed, ""), "Secret %s/%s holds no kubeconfig with an agent's own certificate, so only the pods are examined", deployed.Options.Namespace, deployed.SecretName)
+		f.warn(repair(deployed, ""), "Secret %s/%s holds no kubeconfig with an agent's own certificate, so only the pods are examined", deployed.Options.Namespace, deployed.SecretName)
 	case deployed.CredentialsErr != nil:
-		f.add(Fail, repair(deployed, "on the control plane, "+rejoinOver(name)), "%v", deployed.CredentialsErr)
+		f.fail(repair(deployed, "on the control plane, "+rejoinOver(name)), "%v", deployed.CredentialsErr)
 	case deployed.Credentials.ClusterName != name:
-		f.add(Fail, repair(deployed, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOver(name)),
+		f.fail(repair(deployed, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOver(name)),
 			"the agent runs as %s, and its Secret holds the certificate of %s", name, deployed.Credentials.ClusterName)
 	default:
-		f.add(OK, "", "Secret %s/%s holds a kubeconfig for the agent of %s", deployed.Options.Namespace, deployed.SecretName, name)
+		f.ok("Secret %s/%s holds a kubeconfig for the agent of %s", deployed.Options.Namespace, deployed.SecretName, name)
 	}
 	return nil
 }
@@ -121,19 +121,18 @@ func (c *checker) checkSecret(ctx context.Context, f *findings) error {
 func (c *checker) checkPods(ctx context.Context, f *findings) error {
 	deployed, err := c.agent.deployed(ctx)
 	if err == nil && deployed.Deployment == nil {
-		f.add(Fail, c.onMember("deploy")+" --agent-image IMAGE", "the namespace %s has the agent's Secret, and no Deployment %s", deployed.Options.Namespace, karmada.AgentName)
+		f.fail(c.onMember("deploy")+" --agent-image IMAGE", "the namespace %s has the agent's Secret, and no Deployment %s", deployed.Options.Namespace, karmada.AgentName)
 		return nil
 	}
 	problems, err := c.agent.podProblems(ctx)
 	if err != nil {
 		return err
 	}
-	kubectl := shell.Join("kubectl", "-n", deployed.Options.Namespace)
 	for _, problem := range problems {
-		f.add(Fail, "cure any other failure first; then "+kubectl+" logs "+deploymentOf(deployed)+" and "+kubectl+" describe pods say more; "+
+		f.fail("cure any other failure first; then "+kubectl(deployed, "logs")+" and kubectl -n "+deployed.Options.Namespace+" describe pods say more; "+
 			repair(deployed, c.onMember("deploy")+" repairs the Deployment"), "%s", problem)
 	}
-	f.okIfNone("the agent's pods are ready")
+	f.ok("the agent's pods are ready")
 	return nil
 }
 
@@ -144,4 +143,152 @@ func (c *checker) agentRuns(ctx context.Context) bool {
 	}
 	problems, err := c.agent.podProblems(ctx)
 	return err == nil && len(problems) == 0
+}
+
+// verified is a deployed agent whose certificate works, and a client of the control plane that acts as it.
+type verified struct {
+	member.Agent
+	client kubernetes.Interface
+}
+
+func (c *checker) verify(ctx context.Context) (verified, error) {
+	if rejection, err := c.agent.rejection(ctx); err != nil || rejection != nil {
+		return verified{}, cmp.Or[error](err, skipped("the agent's certificate does not authenticate"))
+	}
+	// The proof has used both.
+	deployed, _ := c.agent.deployed(ctx)
+	config, _ := c.agent.config(ctx)
+	config = unlimited(config)
+	config.Wrap(c.clock.wrap)
+	client, err := kubernetes.NewForConfig(config)
+	if err == nil {
+		deployed.Credentials, err = deployed.Credentials.Verify(ctx)
+	}
+	if err == nil && deployed.Credentials.Removed {
+		// The advice that comes with a 403 would be to grant the right.
+		err = errRemoved
+	}
+	return verified{deployed, client}, err
+}
+
+const errRemoved = skipped("the agent was removed")
+
+// addRights is the command that repairs this agent's rights and namespaces.
+// It names the user, so that it fails where the rights are another's, and the cluster namespace,
+// since the one that is recorded cannot be read from here.
+func (v verified) addRights(flags string) string {
+	return "on the control plane, karmada-bootstrap agent add " + shell.Join(v.Credentials.User) + flags + " --cluster-namespace " + shell.Join(v.clusterNamespace())
+}
+
+func (v verified) clusterNamespace() string {
+	return cmp.Or(v.Options.ClusterNamespace, karmada.ClusterNamespace)
+}
+
+func (c *checker) checkAgentRights(ctx context.Context, f *findings) error {
+	v, err := c.agent.verified(ctx)
+	switch {
+	case errors.Is(err, errRemoved):
+		f.fail("if this cluster is to be a member again, "+repair(v.Agent, "on the control plane, "+rejoinOver(v.Credentials.ClusterName)),
+			"the agent %s was removed, or another cluster has rejoined in its place", v.Credentials.User)
+	case err != nil:
+		return err
+	case v.Credentials.Unreviewed != "":
+		return errors.New(v.Credentials.Unreviewed)
+	case len(v.Credentials.Lacks) > 0:
+		f.fail(v.addRights(""), "the agent may not %s", some(v.Credentials.Lacks, "; "))
+	case len(v.Credentials.LacksAdded) > 0:
+		f.warn(v.addRights(""), "the agent lacks rules that the control plane has added, and may not %s", some(v.Credentials.LacksAdded, "; "))
+	}
+	f.ok("the agent has its rights")
+	return nil
+}
+
+func (c *checker) checkRenewal(ctx context.Context, f *findings) error {
+	deployed, err := c.agent.deployed(ctx)
+	if err != nil || deployed.Deployment == nil {
+		return errNoAgent
+	}
+	renews, known, why := deployed.Renews()
+	if known && !renews {
+		fix := c.onMember("deploy")
+		if renews, known := agentcsr.ImageRenews(deployed.Options.Image); known && !renews {
+			fix += " --agent-image IMAGE, with an agent of " + agentcsr.RenewingVersions + " or later"
+		}
+		f.warn(repair(deployed, fix+"; until then, "+c.onMember("renew")), "the agent will not renew its certificate: %s", why)
+	}
+	v, err := c.agent.verified(ctx)
+	switch {
+	case err != nil:
+		return err
+	case v.Credentials.Unreviewed != "":
+		return errors.New(v.Credentials.Unreviewed)
+	case !v.Credentials.MayRenew:
+		f.warn("on the control plane, "+runInit, "the control plane would not approve the agent's renewal: it may not create certificatesigningrequests/%s", karmada.RenewalSubresource)
+	case !known:
+		return skipped(why)
+	}
+	f.ok("the agent is set to renew its certificate, and the control plane would approve that")
+	return nil
+}
+
+func (c *checker) checkIdentity(ctx context.Context, f *findings) error {
+	v, err := c.agent.verified(ctx)
+	if err != nil {
+		return err
+	}
+	name := v.Credentials.ClusterName
+	switch err := v.CheckCluster(workflow.WithRetryFor(ctx, 0), v.client); {
+	case errors.Is(err, member.ErrRebuilt):
+		f.fail(repair(v.Agent, "on the control plane, "+rejoinOver(name)), "%v", err)
+	case errors.Is(err, member.ErrWouldUpload):
+		f.fail(repair(v.Agent, c.onMember("deploy"))+"; if the agent has started since, delete on the control plane the Secrets that it stored in "+
+			v.clusterNamespace()+", and on the member their tokens", "%v", err)
+	case errors.Is(err, member.ErrClusterChanged):
+		f.fail(v.addRights(" --update-cluster"), "%v", err)
+	case errors.Is(err, member.ErrNotPrepared):
+		f.fail(v.addRights("")+"; for the namespace of the leader election Lease, kubectl create namespace "+shell.Join(v.LeaseNamespace), "%v", err)
+	case apierrors.IsServiceUnavailable(err):
+		f.fail("on the control plane, "+startAggregated, "the Cluster API is unavailable: %v", err)
+	case errors.As(err, new(*workflow.Error)):
+		return err
+	case err != nil:
+		f.fail("on the control plane, karmada-bootstrap doctor --cluster-name "+name, "%v", err)
+	}
+	f.ok("the control plane knows this cluster as %s, or has room for it", name)
+	return nil
+}
+
+// checkHeartbeat is the one check that shows the route from inside the agent's pod.
+func (c *checker) checkHeartbeat(ctx context.Context, f *findings) error {
+	v, err := c.agent.verified(ctx)
+	if err != nil {
+		return err
+	}
+	name := v.Credentials.ClusterName
+	lease, err := api.Find[*coordinationv1.Lease](ctx, v.client, karmada.ClusterNamespace, name)
+	if err != nil {
+		return err
+	}
+	fix := "cure any other failure first; then " + kubectl(v.Agent, "logs") +
+		" says why, since a pod's DNS, proxy and network policies are not this machine's"
+	if lease == nil || lease.Spec.RenewTime == nil {
+		f.fail(fix, "the control plane has had no heartbeat from %s", name)
+		return nil
+	}
+	age := c.clock.since(lease.Spec.RenewTime.Time)
+	if age > heartbeatGrace {
+		f.fail(fix, "the last heartbeat of %s was %s", name, ago(age))
+		return nil
+	}
+	cluster, err := clusters.Get(workflow.WithRetryFor(ctx, 0), v.client, name)
+	switch {
+	case err != nil:
+		return err
+	case cluster == nil:
+		f.fail(kubectl(v.Agent, "rollout restart"), "the Cluster %s is gone, and the agent makes it only when it starts", name)
+	case cluster.Ready().Status != metav1.ConditionTrue:
+		f.fail("check this cluster's own API server, and the agent's log", "the Cluster %s is not Ready: %s", name, cmp.Or(cluster.Ready().Message, "the agent has not reported yet"))
+	}
+	f.ok("the Cluster %s is Ready, and its last heartbeat was %s", name, ago(age))
+	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
@@ -117,7 +118,7 @@ func TestARemovedAgentIsToldSoAndALostOneGetsItsOwnUserBack(t *testing.T) {
 	const user = "system:karmada:agent:a:abc123"
 	p := newPlane(t)
 	c := p.deployMember()
-	p.run(invite.Remove(invite.RemoveOptions{}, "a"))
+	p.run(fleet.Remove(fleet.RemoveOptions{}, "a"))
 	p.settle()
 	c.doctor().has("rights", doctor.Fail, "was removed", "invite a --rejoin").omits("agent add").omits("grant the caller")
 

@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -20,21 +23,21 @@ func (c *checker) checkObjects(ctx context.Context, f *findings) error {
 	for _, entry := range report.Entries {
 		switch diff := strings.Join(entry.Diff, "; "); {
 		case entry.Action == workflow.Created:
-			f.add(Fail, runInit, "%s is missing", entry.Ref)
+			f.fail(runInit, "%s is missing", entry.Ref)
 		case entry.Action == workflow.Deleted:
-			f.add(Fail, runInit, "%s is left over from another choice", entry.Ref)
+			f.fail(runInit, "%s is left over from another choice", entry.Ref)
 		case entry.Changed():
-			f.add(Fail, runInit, "%s has drifted; init would make: %s", entry.Ref, diff)
+			f.fail(runInit, "%s has drifted; init would make: %s", entry.Ref, diff)
 		case entry.Action == workflow.Kept && diff != "":
-			f.add(Warn, "remove that annotation, and run "+runInit, "%s has drifted, and %s; init would make: %s", entry.Ref, entry.Note, diff)
+			f.warn("remove that annotation, and run "+runInit, "%s has drifted, and %s; init would make: %s", entry.Ref, entry.Note, diff)
 		}
 	}
 	if errors.Is(err, rbac.ErrModeUnknown) {
-		f.add(Fail, runInit+" --generator MODE", "%v", err)
+		f.fail(runInit+" --generator MODE", "%v", err)
 	} else if err != nil {
 		return err
 	}
-	f.okIfNone("the bootstrap objects are as they were chosen")
+	f.ok("the bootstrap objects are as they were chosen")
 	return nil
 }
 
@@ -47,19 +50,16 @@ func (c *checker) checkPermissions(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
-	for len(denials) > 0 {
-		subject := denials[0].Subject
-		var refused []string
-		denials = slices.DeleteFunc(denials, func(d rbac.Denial) bool {
-			if d.Subject == subject {
-				refused = append(refused, d.Permission.String())
-			}
-			return d.Subject == subject
-		})
-		f.add(Fail, runInit+"; if that changes nothing, check that kube-apiserver's --authorization-mode has RBAC and that its built-in roles are whole",
-			"%s %s may not %s", subject.Kind, subject.Name, some(refused, ", "))
+	refused := map[string][]string{}
+	for _, denial := range denials {
+		subject := denial.Subject.Kind + " " + denial.Subject.Name
+		refused[subject] = append(refused[subject], denial.Permission.String())
 	}
-	f.okIfNone("every bootstrap permission is in force")
+	for _, subject := range slices.Sorted(maps.Keys(refused)) {
+		f.fail(runInit+"; if that changes nothing, check that kube-apiserver's --authorization-mode has RBAC and that its built-in roles are whole",
+			"%s may not %s", subject, some(refused[subject], ", "))
+	}
+	f.ok("every bootstrap permission is in force")
 	return nil
 }
 
@@ -88,8 +88,40 @@ func (c *checker) checkLeftovers(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(found) > 0 {
-		f.add(Warn, "register the old agents again, and then kubectl delete these", "objects from Karmada 1.11 or earlier remain, on which old agents may live: %s", strings.Join(found, ", "))
+		f.warn("register the old agents again, and then kubectl delete these", "objects from Karmada 1.11 or earlier remain, on which old agents may live: %s", strings.Join(found, ", "))
 	}
-	f.okIfNone("nothing remains from Karmada 1.11 or earlier")
+	f.ok("nothing remains from Karmada 1.11 or earlier")
+	return nil
+}
+
+func (c *checker) checkGenerator(ctx context.Context, f *findings) error {
+	recorded, err := c.choices(ctx)
+	if errors.Is(err, rbac.ErrModeUnknown) {
+		f.fail(runInit+" --generator MODE", "%v", err)
+		return nil
+	}
+	if errors.Is(err, choices.ErrDamagedRules) {
+		f.fail(runInit+" --agent-rules FILE, or --reset agent-rules", "%v", err)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := rbac.ValidateClusterNamespace(recorded.ClusterNamespace); errors.Is(err, rbac.ErrUnsafeNamespace) {
+		f.fail(runInit+" --cluster-namespace "+rbac.DefaultClusterNamespace, "the recorded %v", err)
+		// The audit would refuse that namespace too.
+		return nil
+	}
+	if recorded.Generator == rbac.Wildcard {
+		f.warn(runInit+" --reset generator", "the generator's mode is wildcard, so any plain token can gain every right")
+	}
+	problems, err := audit.Generator(ctx, c.admin, rbac.GeneratorOptions{Mode: recorded.Generator, ClusterNamespace: recorded.ClusterNamespace, AgentRules: recorded.AgentRules})
+	if err != nil {
+		return err
+	}
+	for _, problem := range problems {
+		f.fail(runInit+", and delete any binding of your own that is named here", "%s", problem)
+	}
+	f.ok("the generator is held to its mode, %s", recorded.Generator)
 	return nil
 }

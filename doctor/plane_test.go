@@ -50,7 +50,7 @@ type plane struct {
 
 // newPlane is a real control plane, or under -short one in memory. Neither runs an approver.
 func newPlane(t *testing.T) plane {
-	if testing.Short() {
+	if !tu.Real(t) {
 		t.Parallel()
 		return inMemory(t).prepare()
 	}
@@ -91,8 +91,7 @@ func (p plane) run(tasks ...workflow.Task) {
 // ensure is init --any-cluster. With an empty Config, it names nothing.
 func (p plane) ensure(cfg bootstrap.Config) {
 	p.t.Helper()
-	cfg.ClusterInfo = &clusterinfo.Options{Default: p.info, Chosen: cfg.Info}
-	cfg.Info = clusterinfo.Info{}
+	cfg.ClusterInfo = &clusterinfo.Options{Default: p.info}
 	tu.Must(bootstrap.Ensure(p.t.Context(), p.Client, cfg, workflow.Skip(bootstrap.CheckServerTask)))(p.t)
 	p.settle()
 }
@@ -139,7 +138,7 @@ func (p plane) post(as *rest.Config, csr tu.CSR) *certificatesv1.CertificateSign
 // approveInvitations is approve --watch, until the end of the test.
 func (p plane) approveInvitations() {
 	p.OnCSR(p.t, func(ctx context.Context, _ *certificatesv1.CertificateSigningRequest) {
-		_, _ = workflow.Run(ctx, p.Client, []workflow.Task{invite.Approve()})
+		_, _ = workflow.Run(ctx, p.Client, []workflow.Task{invite.Approver{}.Task()})
 	})
 }
 

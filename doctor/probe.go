@@ -1,17 +1,25 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -31,7 +39,7 @@ func (c *checker) probes(ctx context.Context, report Report) []check {
 	if c.admin == nil || !slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Check == "server" && f.Status == OK }) {
 		return []check{{"probe", func(_ context.Context, f *findings) error {
 			if c.admin == nil {
-				f.add(Fail, "use an admin's kubeconfig", "an agent's kubeconfig cannot make the probe's token")
+				f.fail("use an admin's kubeconfig", "an agent's kubeconfig cannot make the probe's token")
 				return nil
 			}
 			return skipped("nothing is written to a server that may not be Karmada")
@@ -68,7 +76,8 @@ func (p probe) run(ctx context.Context, f *findings) error {
 	if err != nil || len(*f) > 0 {
 		return err
 	}
-	if p.token, err = tokens.Generate(); err != nil {
+	p.token, err = tokens.Generate()
+	if err != nil {
 		return err
 	}
 	csr, key, err := agentcsr.New(p.name(), probeLife, p.Timeout)
@@ -79,7 +88,7 @@ func (p probe) run(ctx context.Context, f *findings) error {
 	defer cancel()
 	report, err := workflow.Run(storing, p.admin, append(p.binding(), tokens.Ensure(p.spec())))
 	if report.Changed() || !isRefusal(err) {
-		defer p.cleanUp(ctx, f, csr.Name)
+		defer p.cleanUp(ctx, f, csr)
 	}
 	if err != nil {
 		return err
@@ -120,19 +129,141 @@ func (p probe) uninterrupted(ctx context.Context) (context.Context, context.Canc
 	return context.WithTimeout(context.WithoutCancel(ctx), p.Timeout)
 }
 
-func (p probe) cleanUp(ctx context.Context, f *findings, csr string) {
+func (p probe) cleanUp(ctx context.Context, f *findings, csr *certificatesv1.CertificateSigningRequest) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	if _, err := tokens.Discard(ctx, p.admin, p.token); err != nil {
-		f.add(Warn, "karmada-bootstrap token delete "+p.token.ID(), "the probe's token may be left, for %s: %v", probeLife, err)
+		f.warn("karmada-bootstrap token delete "+p.token.ID(), "the probe's token may be left, for %s: %v", probeLife, err)
 	}
 	if _, err := workflow.Remove(ctx, p.admin, p.binding()); err != nil {
-		f.add(Warn, "kubectl delete clusterrolebinding karmada-bootstrap:"+p.name(), "the probe's binding may be left: %v", err)
+		f.warn("kubectl delete clusterrolebinding karmada-bootstrap:"+p.name(), "the probe's binding may be left: %v", err)
 	}
-	err := workflow.Do(ctx, "delete", agentcsr.Ref(csr), func() error {
-		return p.admin.CertificatesV1().CertificateSigningRequests().Delete(ctx, csr, metav1.DeleteOptions{})
+	if err := api.Delete(ctx, p.admin, csr); err != nil && !apierrors.IsNotFound(err) {
+		f.warn("kubectl delete csr "+csr.Name, "the probe's CSR may be left: %v", err)
+	}
+}
+
+// usableRoute returns the members' route and CA, or adds why a member would not get as far as its token.
+func (p probe) usableRoute(ctx context.Context, f *findings) (trial, []byte, error) {
+	t, err := p.route(ctx)
+	if err != nil {
+		return t, nil, err
+	}
+	problems, err := p.routeProblems(ctx, t)
+	if len(problems) > 0 {
+		f.fail(problems[0].Advice, "no member can use a new %s: %s", p.kind, problems[0].Cause)
+		return t, nil, nil
+	}
+	// No other check stands in for the probe, so a wait must not pass without it.
+	if errors.As(err, new(skipped)) {
+		err = errors.New(err.Error())
+	}
+	info, _ := p.published(ctx)
+	return t, info.CA, err
+}
+
+// join does what a member does, by its route. Only a diagnosis uses the admin's client.
+func (p probe) join(ctx context.Context, f *findings, t trial, ca []byte, csr *certificatesv1.CertificateSigningRequest, key []byte) error {
+	if len(p.CA) == 0 && !p.noDiscovery(ctx) {
+		if err := p.awaitSignature(ctx, f, t, ca); err != nil {
+			return err
+		}
+	}
+	client, err := t.client(ca, p.token)
+	if err != nil {
+		return err
+	}
+	csr, err = p.post(ctx, f, client, csr)
+	if csr == nil {
+		return err
+	}
+
+	following, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	csr, err = agentcsr.Follow(following, client, csr)
+	if err != nil {
+		if !is(err, agentcsr.ErrPending, agentcsr.ErrUnsigned, agentcsr.ErrRefused) {
+			f.fail(runInit+"; if that changes nothing, check the load balancer", "a new %s cannot follow its CSR: %v", p.kind, err)
+			return nil
+		}
+		cause, fix, err := p.diagnose(ctx, csr)
+		err = cmp.Or(ctx.Err(), err)
+		if err == nil {
+			f.fail(fix, "a new %s's CSR %s", p.kind, cause)
+		}
+		return err
+	}
+
+	proving, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	err = t.Prove(proving, ca, csr.Status.Certificate, key)
+	var problem *route.Problem
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.As(err, &problem):
+		f.fail(problem.Advice, "a new %s's certificate does not work: %s", p.kind, problem.Cause)
+	case err != nil:
+		f.fail("check what signs CSRs for "+csr.Spec.SignerName, "a new %s's certificate does not work: %v", p.kind, err)
+	}
+	f.ok("a new %s was accepted at %s, its CSR was approved and signed, and the certificate authenticates there", p.kind, t.address())
+	return nil
+}
+
+func (p probe) awaitSignature(ctx context.Context, f *findings, t trial, ca []byte) error {
+	anonymous, err := t.client(ca, tokens.Token{})
+	if err != nil {
+		return err
+	}
+	err = request.Poll(ctx, p.Timeout, func(ctx context.Context) error {
+		configMap, err := clusterinfo.Get(ctx, anonymous)
+		if err != nil {
+			return request.Stop(err)
+		}
+		return clusterinfo.VerifySignature(configMap, p.token)
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
-		f.add(Warn, "kubectl delete csr "+csr, "the probe's CSR may be left: %v", err)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case is(err, clusterinfo.ErrUnsigned, clusterinfo.ErrWrongSignature):
+		cause, fix := p.whyUnsigned(ctx)
+		f.fail(fix, "cluster-info's signature is missing for a new %s: %s", p.kind, cause)
+	case isRefusal(err):
+		f.fail("see the check anonymous", "a member with a new %s cannot read cluster-info", p.kind)
+	default:
+		return err
 	}
+	return nil
+}
+
+// post returns no CSR if the server does not take it.
+func (p probe) post(ctx context.Context, f *findings, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (live *certificatesv1.CertificateSigningRequest, err error) {
+	// The token and its binding take a moment to reach the server's caches.
+	err = request.Poll(ctx, p.Timeout, func(context.Context) error {
+		posting, cancel := p.uninterrupted(ctx)
+		defer cancel()
+		created, err := agentcsr.Post(posting, client, csr)
+		if isRefusal(err) {
+			return err
+		}
+		if err == nil {
+			live = created
+		}
+		return request.Stop(err)
+	})
+	var refusal *apierrors.StatusError
+	errors.As(err, &refusal)
+	switch {
+	case err == nil, ctx.Err() != nil:
+		return live, ctx.Err()
+	case apierrors.IsUnauthorized(err):
+		f.fail(enableAuth, "bootstrap token authentication is off: the server rejects a new %s", p.kind)
+	case apierrors.IsForbidden(err) && p.invited:
+		f.fail(inviteAgain, "a new invitation may not create certificatesigningrequests: %v", refusal)
+	case apierrors.IsForbidden(err):
+		f.fail(runInit, "a new token may not create certificatesigningrequests: %v", refusal)
+	default:
+		f.fail("check the API server's log, and any admission webhook for CSRs", "a new %s cannot create its CSR: %v", p.kind, err)
+	}
+	return nil, nil
 }

@@ -34,6 +34,8 @@ type Finding struct {
 	alone bool
 }
 
+func isUnanswered(f Finding) bool { return f.unanswered }
+
 // Report holds the findings of one pass, in a fixed order of checks.
 type Report struct {
 	Findings []Finding `json:"findings"`
@@ -74,9 +76,12 @@ func (f *findings) add(status Status, fix, format string, args ...any) {
 	*f = append(*f, Finding{Status: status, Cause: plain(fmt.Sprintf(format, args...)), Fix: plain(fix)})
 }
 
+func (f *findings) fail(fix, format string, args ...any) { f.add(Fail, fix, format, args...) }
+func (f *findings) warn(fix, format string, args ...any) { f.add(Warn, fix, format, args...) }
+
 // failAlone adds a failure that will be the only one in the report.
 func (f *findings) failAlone(fix, format string, args ...any) {
-	f.add(Fail, fix, format, args...)
+	f.fail(fix, format, args...)
 	(*f)[len(*f)-1].alone = true
 }
 
@@ -85,8 +90,8 @@ func plain(text string) string {
 	return redact.Line(strings.Join(strings.Fields(text), " "))
 }
 
-// okIfNone records that all is well, unless something has been found.
-func (f *findings) okIfNone(format string, args ...any) {
+// ok records that all is well, unless something has been found.
+func (f *findings) ok(format string, args ...any) {
 	if len(*f) == 0 {
 		f.add(OK, "", format, args...)
 	}

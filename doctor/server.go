@@ -2,16 +2,25 @@ package doctor
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/identify"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 )
 
@@ -24,19 +33,19 @@ func (c *checker) checkServer(ctx context.Context, f *findings) error {
 	// The diagnosis needs time too, and a server that refuses connections is retried until the end.
 	asking, cancel := context.WithTimeout(ctx, c.Timeout*4/5)
 	defer cancel()
-	isKarmada, saw, err := clusters.Identify(asking, c.admin)
+	isKarmada, saw, err := identify.Karmada(asking, c.admin)
 	switch {
 	case err != nil:
 		// Every other check is then unknown, and that must not pass for health.
 		c.explainSilence(ctx, f, err)
 	case isKarmada:
-		f.add(OK, "", "the server is a Karmada control plane")
+		f.ok("the server is a Karmada control plane")
 	default:
 		if namespace := agentNamespace(ctx, c.admin); namespace != "" {
 			f.failAlone("karmada-bootstrap doctor --member -n "+namespace+"; or, for the control plane, use the kubeconfig of the Karmada API server",
 				"this kubeconfig is a member cluster's, not the control plane's: the cluster has %s in the namespace %s", karmada.AgentName, namespace)
 		} else {
-			f.add(Fail, useKarmada+"; on a member, use karmada-bootstrap doctor --member", notKarmada, saw)
+			f.fail(useKarmada+"; on a member, use karmada-bootstrap doctor --member", notKarmada, saw)
 		}
 	}
 	return nil
@@ -57,16 +66,16 @@ func (c *checker) explainSilence(ctx context.Context, f *findings, err error) {
 	takenForAnonymous := apierrors.IsForbidden(err) && strings.Contains(err.Error(), "system:anonymous")
 	for _, p := range r.Try(ctx).Problems(config.CAData) {
 		switch {
-		case is(route.ErrUntrusted)(p):
+		case is(p, route.ErrUntrusted):
 			p.Advice = "check --kubeconfig and --context; if the CA was rotated, get a new kubeconfig"
-		case is(route.ErrNoClientCertificate)(p) && !takenForAnonymous,
-			is(route.ErrUnreachable)(p), config.Insecure && !is(route.ErrProxy)(p):
+		case is(p, route.ErrNoClientCertificate) && !takenForAnonymous,
+			is(p, route.ErrUnreachable), config.Insecure && !is(p, route.ErrProxy):
 			continue
 		}
-		f.add(Fail, p.Advice, "the kubeconfig's server cannot be used: %s", p.Cause)
+		f.fail(p.Advice, "the kubeconfig's server cannot be used: %s", p.Cause)
 		return
 	}
-	f.add(Fail, "check --kubeconfig and --context, and that the API server is running", "the control plane does not answer: %v", err)
+	f.fail("check --kubeconfig and --context, and that the API server is running", "the control plane does not answer: %v", err)
 }
 
 // agentNamespace returns where a cluster has karmada-agent, or nothing if it has none or will not say.
@@ -83,17 +92,123 @@ func (c *checker) checkMembersServer(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
-	isKarmada, saw, err := clusters.Identify(ctx, client)
-	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), clusters.NodesPermission.Resource) {
-		f.add(OK, "", "the server has Karmada's API groups; a token may not see whether it has Nodes")
+	isKarmada, saw, err := identify.Karmada(ctx, client)
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), identify.Permission.Resource) {
+		f.ok("the server has Karmada's API groups; a token may not see whether it has Nodes")
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	if !isKarmada {
-		f.add(Fail, useKarmada, notKarmada, saw)
+		f.fail(useKarmada, notKarmada, saw)
 	}
-	f.okIfNone("the server is a Karmada control plane")
+	f.ok("the server is a Karmada control plane")
 	return nil
+}
+
+const startAggregated = "get karmada-aggregated-apiserver running; kubectl describe apiservice v1alpha1." + karmada.ClusterGroup + " says why it is not available"
+
+// askClusterAPI returns, as its value, the answer of a Cluster API that is unavailable.
+func (c *checker) askClusterAPI(ctx context.Context) (unavailable, err error) {
+	if c.admin != nil {
+		err = clusters.Probe(ctx, c.admin)
+	} else {
+		var client kubernetes.Interface
+		client, err = c.withToken(ctx)
+		if err != nil {
+			return nil, err
+		}
+		// A token may not list Clusters, but the same server answers for their discovery.
+		_, err = request.GetJSON[metav1.APIResourceList](ctx, client, func(r *rest.Request) { r.AbsPath("/apis", karmada.ClusterGroup, "v1alpha1").MaxRetries(0) })
+		if apierrors.IsNotFound(err) {
+			err = clusters.ErrNotServed
+		}
+	}
+	var status apierrors.APIStatus
+	if errors.Is(err, clusters.ErrNotServed) || errors.As(err, &status) && status.Status().Code >= http.StatusInternalServerError {
+		return err, nil
+	}
+	return nil, err
+}
+
+func (c *checker) clusterAPIDown(ctx context.Context) bool {
+	unavailable, _ := c.clusterAPI(ctx)
+	return unavailable != nil
+}
+
+func (c *checker) checkClusterAPI(ctx context.Context, f *findings) error {
+	unavailable, err := c.clusterAPI(ctx)
+	if err != nil {
+		return err
+	}
+	if unavailable != nil && (!c.anyCluster || !errors.Is(unavailable, clusters.ErrNotServed)) {
+		f.fail(startAggregated, "the Cluster API is unavailable: %v", unavailable)
+	}
+	f.ok("the Cluster API answers")
+	return nil
+}
+
+// manager is a controller manager, which has its leader election Lease's name.
+type manager struct{ namespace, name string }
+
+var (
+	kubeManager    = manager{metav1.NamespaceSystem, "kube-controller-manager"}
+	karmadaManager = manager{karmada.SystemNamespace, "karmada-controller-manager"}
+)
+
+// leaderGrace allows for a restart, and for another replica to take over.
+const leaderGrace = 30 * time.Second
+
+// leadership is what a manager's Lease tells. Without leader election it tells nothing.
+type leadership struct {
+	running bool
+	// stopped says how the Lease shows that the manager has exited.
+	stopped string
+}
+
+func (c *checker) readLeadership(m manager) fact[leadership] {
+	return once(func(ctx context.Context) (leadership, error) {
+		lease, err := api.Find[*coordinationv1.Lease](ctx, c.admin, m.namespace, m.name)
+		if lease == nil || lease.Spec.RenewTime == nil || lease.Spec.LeaseDurationSeconds == nil {
+			return leadership{}, err
+		}
+		age, term := c.clock.since(lease.Spec.RenewTime.Time), time.Duration(*lease.Spec.LeaseDurationSeconds)*time.Second
+		if age > term+leaderGrace {
+			return leadership{stopped: fmt.Sprintf("%s is not running: it last renewed its Lease %s", m.name, ago(age))}, nil
+		}
+		return leadership{running: age <= term && ptr.Deref(lease.Spec.HolderIdentity, "") != ""}, nil
+	})
+}
+
+func (m manager) start() string {
+	return "get " + m.name + " running; its pod's log on the host cluster says why it exited"
+}
+
+// checkControllers says nothing of a manager that has no Lease.
+func (c *checker) checkControllers(ctx context.Context, f *findings) error {
+	for _, m := range []manager{kubeManager, karmadaManager} {
+		switch state, err := c.leaders[m](ctx); {
+		case err != nil:
+			return err
+		case state.stopped != "":
+			f.fail(m.start()+"; if it runs without leader election now, kubectl -n "+m.namespace+" delete lease "+m.name, "%s", state.stopped)
+		case state.running:
+			f.add(OK, "", "%s holds its Lease", m.name)
+		}
+	}
+	return nil
+}
+
+// whyIdle says why one of a manager's controllers does nothing. needs are the
+// flags that it takes beside its name.
+func (c *checker) whyIdle(ctx context.Context, m manager, controller, needs string) (cause, fix string) {
+	enable := "with " + controller + " among its --controllers" + needs
+	switch state, _ := c.leaders[m](ctx); {
+	case state.stopped != "":
+		return state.stopped, m.start()
+	case state.running:
+		return m.name + " is running, but not its " + controller + " controller", "run " + m.name + " " + enable
+	}
+	return m.name + " has exited, or runs without its " + controller + " controller", "check that " + m.name + " is running, and then that it runs " + enable
 }

@@ -80,7 +80,7 @@ func TestInvitations(t *testing.T) {
 	p.doctor(opts).has("invitations", doctor.OK, "--probe")
 
 	p.post(p.withToken(p.token), tu.NewCSR(t, rbac.AgentUser("a")))
-	p.run(invite.Approve())
+	p.run(invite.Approver{}.Task())
 	opts.ClusterName = "b"
 	p.doctor(opts).has("invitations", doctor.Fail, "has been used").has("invitations", doctor.Fail, "invites a, not b")
 

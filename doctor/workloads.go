@@ -6,10 +6,11 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/podrefs"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -32,8 +33,8 @@ func Workloads(ctx context.Context, client kubernetes.Interface, namespace strin
 
 func checkWorkloads(ctx context.Context, f *findings, client kubernetes.Interface, namespace string) error {
 	// A mistyped namespace lists as empty, which would pass for health.
-	if _, err := client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); err != nil && !apierrors.IsForbidden(err) {
-		f.add(Fail, "check the name, --kubeconfig and --context", "cannot read the namespace %s: %v", namespace, err)
+	if _, err := api.Get[*corev1.Namespace](ctx, client, "", namespace); err != nil && !apierrors.IsForbidden(err) {
+		f.fail("check the name, --kubeconfig and --context", "cannot read the namespace %s: %v", namespace, err)
 		return nil
 	}
 	workloads, err := podrefs.List(ctx, client, namespace)
@@ -51,13 +52,13 @@ func checkWorkloads(ctx context.Context, f *findings, client kubernetes.Interfac
 		const fix = "create it again, or take the reference out of the workload"
 		switch gone := apierrors.IsNotFound(answer); {
 		case gone && use.ForPull:
-			f.add(Warn, fix, "%s may not restart: %s is gone (%s)", use.Workload, ref, use.How)
+			f.warn(fix, "%s may not restart: %s is gone (%s)", use.Workload, ref, use.How)
 		case gone:
-			f.add(Fail, fix, "%s could not restart: %s is gone (%s)", use.Workload, ref, use.How)
+			f.fail(fix, "%s could not restart: %s is gone (%s)", use.Workload, ref, use.How)
 		case answer != nil && !asked:
 			f.couldNotCheck(answer)
 		}
 	}
-	f.okIfNone("every running workload in %s has what it needs to restart", namespace)
+	f.ok("every running workload in %s has what it needs to restart", namespace)
 	return nil
 }

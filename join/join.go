@@ -15,6 +15,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -90,7 +91,8 @@ func Run(ctx context.Context, opts Options) (Credentials, error) {
 	trusted := opts.CA
 	if len(opts.CA) == 0 {
 		opts.Progress("reading cluster-info from " + opts.Endpoint)
-		if trusted, creds.CA, err = creds.discover(ctx, opts); err != nil {
+		trusted, creds.CA, err = creds.discover(ctx, opts)
+		if err != nil {
 			return Credentials{}, fmt.Errorf("discovery: %w", err)
 		}
 	}
@@ -125,8 +127,10 @@ func (o Options) normalize() (Options, error) {
 	switch {
 	case len(o.CA) > 0 && endpointErr == nil:
 		info, err := clusterinfo.Info{Server: o.Endpoint, CA: o.CA}.Normalize()
-		if o.CA = info.CA; err == nil && len(o.Pins) > 0 {
-			if o.CA, err = info.PinnedCA(o.Pins); err != nil {
+		o.CA = info.CA
+		if err == nil && len(o.Pins) > 0 {
+			o.CA, err = info.PinnedCA(o.Pins)
+			if err != nil {
 				err = errors.New("pins: none matches the CA that was given")
 			}
 		}
@@ -139,10 +143,11 @@ func (o Options) normalize() (Options, error) {
 
 // withDefaults fills in and checks the options that a renewal has too.
 func (o Options) withDefaults(problems ...error) (Options, error) {
-	if o.Validity = cmp.Or(o.Validity, defaultValidity); o.Validity < minValidity || o.Validity > maxValidity {
+	o.Validity, o.Timeout = cmp.Or(o.Validity, defaultValidity), cmp.Or(o.Timeout, defaultTimeout)
+	if o.Validity < minValidity || o.Validity > maxValidity {
 		problems = append(problems, fmt.Errorf("validity: %s is not from 10 minutes to 68 years", o.Validity))
 	}
-	if o.Timeout = cmp.Or(o.Timeout, defaultTimeout); o.Timeout < 0 {
+	if o.Timeout < 0 {
 		problems = append(problems, fmt.Errorf("timeout: %s is negative", o.Timeout))
 	}
 	if o.Progress == nil {
@@ -152,4 +157,44 @@ func (o Options) withDefaults(problems ...error) (Options, error) {
 		return o, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
 	return o, nil
+}
+
+// An error from this package may match these, so that a program can name its own cure.
+var (
+	// ErrNoDiscovery means that the control plane did not let us read cluster-info.
+	ErrNoDiscovery = errors.New("cluster-info cannot be read")
+	// ErrMayNotAsk means that the control plane knows the caller, and does not let it create a CSR.
+	ErrMayNotAsk = errors.New("the caller may not ask for a certificate")
+	// ErrNotIssued means that the CSR was not approved, or not signed, in time.
+	ErrNotIssued = errors.New("the certificate was not issued")
+	// ErrNoApprover is ErrNotIssued for an invitation that nobody has decided, on a control plane that seems well.
+	ErrNoApprover = errors.New("no approver of invitations answered")
+	// ErrUnproven means that the certificate does not work, or could not be tried.
+	ErrUnproven = errors.New("the agent's certificate could not be proven")
+	// ErrRejected is ErrUnproven where the server answered, and did not take the caller for the agent.
+	ErrRejected = errors.New("the agent's certificate is rejected")
+	// ErrExists means that a file or Secret is in the way.
+	ErrExists = errors.New("it exists")
+	// ErrForeignSecret means that the Secret with the agent's name is someone else's. Nothing overwrites it.
+	ErrForeignSecret = errors.New("the Secret is not the agent's own")
+	// ErrNotMember means that a client that should be the member's leads to a control plane.
+	ErrNotMember = errors.New("this needs the member cluster's kubeconfig, and the one given is for a Karmada control plane")
+	// ErrAlreadyMember means that the cluster is a member under another name, or in Push mode.
+	ErrAlreadyMember = clusters.ErrAlreadyMember
+)
+
+// markedError has the text of its cause, and matches a sentinel too.
+type markedError struct{ sentinel, cause error }
+
+func (m markedError) Error() string   { return m.cause.Error() }
+func (m markedError) Unwrap() []error { return []error{m.sentinel, m.cause} }
+
+func mark(sentinel, err error) error { return markedError{sentinel, err} }
+
+// explain replaces the engine's advice, which is for admins, with a member's.
+func explain(err error, advice string) error {
+	if request := (*workflow.Error)(nil); errors.As(err, &request) {
+		return fmt.Errorf("%s %s: %w; %s", request.Verb, request.Ref.Resource, request.Err, advice)
+	}
+	return fmt.Errorf("%w; %s", err, advice)
 }

@@ -21,7 +21,7 @@ func TestRenew(t *testing.T) {
 	cp, opts := inMemory(t)
 	old := tu.Must(join.Run(t.Context(), opts))(t)
 	publish := func(ca []byte) {
-		tu.Must(workflow.Run(t.Context(), cp, []workflow.Task{clusterinfo.Publish(clusterinfo.Info{Server: "elsewhere.example", CA: ca})}))(t)
+		tu.Must(workflow.Run(t.Context(), cp, []workflow.Task{clusterinfo.Publish(clusterinfo.Info{Server: "elsewhere.example", CA: ca}, nil)}))(t)
 	}
 	next := tu.NewCA(t).Cert
 	both := slices.Concat(cp.Info.CA, next)

@@ -10,8 +10,14 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 )
 
@@ -48,23 +54,18 @@ func (c Credentials) anonymous(ca []byte) *rest.Config {
 
 // tryRoute finds, without credentials, what would stop an agent on its way to the control plane.
 func (c Credentials) tryRoute(ctx context.Context, ca []byte) error {
-	return settle(ctx, func() error { return c.route().Try(ctx).Err(ca) })
+	return whileUnreachable(ctx, func() error { return c.route().Try(ctx).Err(ca) })
 }
 
-// settle calls try again while it finds the server unreachable, for as long as a restart takes.
-func settle(ctx context.Context, try func() error) error {
-	deadline := time.Now().Add(restartTime)
-	for {
+// whileUnreachable repeats try while it finds the server unreachable, for as long as a restart takes.
+func whileUnreachable(ctx context.Context, try func() error) error {
+	return request.Poll(ctx, restartTime, func(context.Context) error {
 		err := try()
-		if !errors.Is(err, route.ErrUnreachable) || time.Now().After(deadline) {
+		if errors.Is(err, route.ErrUnreachable) {
 			return err
 		}
-		select {
-		case <-time.After(500 * time.Millisecond):
-		case <-ctx.Done():
-			return fmt.Errorf("%w (%w)", err, ctx.Err())
-		}
-	}
+		return request.Stop(err)
+	})
 }
 
 // blameRoute returns the fault of the network, a proxy, a gateway or the server's
@@ -85,4 +86,72 @@ func (c Credentials) blameRoute(ctx context.Context, err error, ca []byte) error
 		return nil
 	}
 	return mark(err, errors.Join(causes...))
+}
+
+// signerTimeout is ample for a signer that is running. Beyond it, the token is
+// far more likely to be unknown, and waiting would only hide that.
+const signerTimeout = 15 * time.Second
+
+// discover returns the CAs that the pins vouch for, and the whole published
+// bundle, which a server verified by those has vouched for in turn.
+func (c Credentials) discover(ctx context.Context, opts Options) (pinned, bundle []byte, err error) {
+	// No credential goes over this connection, and nothing from it is trusted yet.
+	unverified := c.anonymous(nil)
+	unverified.Insecure = true
+	var first *corev1.ConfigMap
+	err = request.Poll(ctx, signerTimeout, func(ctx context.Context) (err error) {
+		first, err = c.readInfo(ctx, unverified)
+		if err != nil {
+			return request.Stop(err)
+		}
+		err = clusterinfo.VerifySignature(first, opts.Token)
+		switch {
+		case errors.Is(err, clusterinfo.ErrUnsigned):
+			return fmt.Errorf("%w: the token has expired or does not exist, or the control plane runs no bootstrapsigner", err)
+		case err != nil:
+			return request.Stop(fmt.Errorf("%w: the token is mistyped, or this is not the control plane that issued it", err))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+
+	// We need only the CA. What else is wrong with cluster-info is the admin's concern.
+	info, err := clusterinfo.FromConfigMap(first)
+	if len(info.CA) == 0 {
+		return nil, nil, err
+	}
+	pinned, err = info.PinnedCA(opts.Pins)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w: the CA was rotated, or this is an impostor; get a new command from the control plane's admin", err)
+	}
+	second, err := c.readInfo(ctx, c.anonymous(pinned))
+	if err != nil {
+		return nil, nil, err
+	}
+	if first.Data[bootstrapapi.KubeConfigKey] != second.Data[bootstrapapi.KubeConfigKey] {
+		return nil, nil, errors.New("cluster-info differs between the unverified read and the verified one: it has just changed, or someone is in between; try again")
+	}
+	return pinned, info.CA, nil
+}
+
+func (c Credentials) readInfo(ctx context.Context, config *rest.Config) (*corev1.ConfigMap, error) {
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	configMap, err := clusterinfo.Get(ctx, client)
+	if err == nil {
+		return configMap, nil
+	}
+	switch cause := c.blameRoute(ctx, err, config.CAData); {
+	case cause != nil:
+		return nil, cause
+	case apierrors.IsUnauthorized(err):
+		return nil, mark(ErrNoDiscovery, explain(err, "the server has anonymous access off, so give the CA itself"))
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		return nil, mark(ErrNoDiscovery, explain(err, "the control plane lacks its bootstrap objects, or lets no anonymous user read cluster-info"))
+	}
+	return nil, err
 }

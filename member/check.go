@@ -12,9 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -42,7 +43,7 @@ func (a Agent) CheckCluster(ctx context.Context, controlPlane kubernetes.Interfa
 	var problems []error
 	needed := []string{karmada.ClusterNamespace, cmp.Or(a.Options.ClusterNamespace, karmada.ClusterNamespace), a.LeaseNamespace}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(needed))) {
-		switch namespace, err := get(ctx, controlPlane.CoreV1().Namespaces().Get, namespaceRef(name)); {
+		switch namespace, err := api.Find[*corev1.Namespace](ctx, controlPlane, "", name); {
 		case err != nil:
 			return err
 		case namespace == nil:
@@ -86,9 +87,9 @@ func (a Agent) withheld(cluster *clusters.Cluster) string {
 	return flagReportSecrets + "=" + cmp.Or(strings.Join(held, ","), "None")
 }
 
-// follow takes from the member's Cluster what may have outlived the Deployment that
-// said it: which Secrets to report, and unless they are given, the endpoint and proxy.
-func (a *Agent) follow(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, given Options) error {
+// followCluster restores settings from the member's Cluster, which outlives a deleted Deployment:
+// which Secrets to report, and unless they are given, the endpoint and proxy.
+func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, given Options) error {
 	if len(a.Credentials.Lacks) > 0 {
 		return nil
 	}
@@ -105,7 +106,7 @@ func (a *Agent) follow(ctx context.Context, step *workflow.Step, controlPlane ku
 	}
 	for _, kind := range reportable {
 		if ref := stored(cluster, kind); ref != nil && !a.reports(kind) {
-			step.Warnf("the agent does not report %s, but its Cluster refers to the %s until the control plane's admin removes that Secret and the reference", kind, secretRef(ref.Namespace, ref.Name))
+			step.Warnf("the agent does not report %s, but its Cluster refers to the %s until the control plane's admin removes that Secret and the reference", kind, api.Ref(secret(ref.Namespace, ref.Name)))
 		}
 	}
 	return nil
@@ -116,7 +117,7 @@ func (a Agent) reports(kind string) bool {
 }
 
 func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface, cluster *clusters.Cluster) error {
-	// It stores the Secrets before it updates the Cluster, so no missing right would stop it.
+	// The agent stores the Secrets before it updates the Cluster, so no missing right would stop the upload.
 	if flag := a.withheld(cluster); flag != "" {
 		return fmt.Errorf("%w, since it lacks %s", ErrWouldUpload, flag)
 	}
@@ -133,7 +134,7 @@ func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface,
 	compare("its region", spec.Region, cmp.Or(o.Region, spec.Region))
 	zones := strings.Join(spec.Zones, ",")
 	compare("its zones", zones, cmp.Or(strings.Join(o.Zones, ","), zones))
-	// It sets the reference to each Secret that it reports, and clears none.
+	// The agent sets the reference to each Secret that it reports, and clears none.
 	for _, kind := range reportable {
 		ref := stored(cluster, kind)
 		switch {
@@ -151,13 +152,30 @@ func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface,
 	if len(changes) == 0 {
 		return nil
 	}
-	var allowed bool
-	err := workflow.Do(ctx, "create", workflow.Ref{Group: authorizationv1.GroupName, Resource: "selfsubjectaccessreviews"}, func() (err error) {
-		allowed, err = request.SelfAllowed(ctx, controlPlane, &authorizationv1.ResourceAttributes{Verb: "update", Group: karmada.ClusterGroup, Resource: "clusters", Name: cluster.Name})
-		return err
-	})
-	if err != nil || allowed {
+	update := &authorizationv1.ResourceAttributes{Verb: "update", Group: karmada.ClusterGroup, Resource: "clusters", Name: cluster.Name}
+	review, err := api.Create(ctx, controlPlane, &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: update}})
+	if err != nil || review.Status.Allowed {
 		return err
 	}
 	return fmt.Errorf("%w, so it would exit: it has to change %s", ErrClusterChanged, strings.Join(changes, ", "))
+}
+
+// warn reports what may be a mistake, and need not be: a controller may yet copy a
+// pull secret in, and a member that the control plane cannot reach still gets its workloads.
+func (a Agent) warn(ctx context.Context, step *workflow.Step, controlPlane string) error {
+	opts := a.Options
+	onLoopback := func(endpoint string) bool { return route.Route{Endpoint: endpoint}.Scope() == route.Loopback }
+	if a.Deployment == nil && opts.APIProxy == "" && onLoopback(opts.APIEndpoint) && !onLoopback(controlPlane) {
+		step.Warnf("the member's endpoint, %s, is a loopback address, so the control plane cannot proxy to the member", opts.APIEndpoint)
+	}
+	for _, name := range opts.PullSecrets {
+		secret, err := api.Find[*corev1.Secret](ctx, a.client, opts.Namespace, name)
+		if err != nil {
+			return err
+		}
+		if secret == nil {
+			step.Warnf("the pull secret %s/%s does not exist yet", opts.Namespace, name)
+		}
+	}
+	return nil
 }

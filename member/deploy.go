@@ -27,15 +27,15 @@ type DeployOptions struct {
 	Progress func(message string)
 }
 
-// Deploy returns the task [DeployTask], which does nothing until it is run. It
+// Deploy returns the task "deploy", which does nothing until it is run. It
 // installs the agent, upgrades it, adopts one that `karmadactl register` made, or
 // finishes an interrupted [Join]. It writes nothing if the credentials do not
 // work, if the agent would exit, or if the agent is another installer's.
 func Deploy(opts DeployOptions) workflow.Task {
 	if err := errors.Join(opts.Agent.problems(), checkWait(opts.Wait)); err != nil {
-		return workflow.Invalid(DeployTask, err)
+		return workflow.Invalid("deploy", err)
 	}
-	return workflow.Func(DeployTask, opts.run)
+	return workflow.Func("deploy", opts.run)
 }
 
 func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
@@ -43,10 +43,10 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err != nil {
 		return err
 	}
-	if err := live.checkOurs(ctx, step.Client); err != nil {
+	if err := live.checkOurs(ctx); err != nil {
 		return err
 	}
-	next, err := d.plan(live, endpointOf(step.Client))
+	next, err := d.plan(live)
 	if err != nil {
 		return err
 	}
@@ -58,14 +58,15 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 		}
 		tasks = append(tasks, next.Credentials.SecretTask(next.Options.Namespace))
 	}
-	controlPlane, err := connect(next.Credentials)
+	controlPlane, err := next.Credentials.Client()
 	if err != nil {
 		return err
 	}
 
-	switch next.Credentials, err = next.Credentials.Verify(ctx); {
+	next.Credentials, err = next.Credentials.Verify(ctx)
+	switch {
 	case err == nil:
-		err = next.follow(ctx, step, controlPlane, d.Agent)
+		err = next.followCluster(ctx, step, controlPlane, d.Agent)
 		err = cmp.Or(err, next.check(ctx, controlPlane))
 	case d.Wait == 0 && ctx.Err() == nil && !errors.Is(err, join.ErrRejected) && (!newSecret || !live.hasSecret):
 		// The member's pods may have a way to the control plane that this machine lacks.
@@ -78,18 +79,18 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err := next.warn(ctx, step, next.Credentials.Server); err != nil {
 		return err
 	}
-	rollout, err := begin(ctx, step.Client, controlPlane, live, next, d.Wait)
+	rollout, err := beginRollout(ctx, controlPlane, live, next, d.Wait)
 	if err != nil {
 		return err
 	}
-	if _, err := step.Run(ctx, append(tasks, next.Options.rbacTask(), next.deploymentTask(false))); err != nil {
+	if _, err := step.Run(ctx, append(tasks, next.Options.rbacTask(), next.deploymentTask())); err != nil {
 		return err
 	}
 	return rollout.finish(ctx, step, d.Progress)
 }
 
-// plan returns the agent that is to be.
-func (d DeployOptions) plan(live Agent, endpoint string) (Agent, error) {
+// plan returns the agent as it will be after the task.
+func (d DeployOptions) plan(live Agent) (Agent, error) {
 	creds, opts := live.Credentials, d.Agent
 	switch {
 	case d.Credentials != nil:
@@ -101,21 +102,15 @@ func (d DeployOptions) plan(live Agent, endpoint string) (Agent, error) {
 	if _, err := creds.RESTConfig(); err != nil {
 		return Agent{}, invalid(err)
 	}
-	if opts.ClusterName = cmp.Or(opts.ClusterName, creds.ClusterName); opts.ClusterName != creds.ClusterName {
+	opts.ClusterName = cmp.Or(opts.ClusterName, creds.ClusterName)
+	if opts.ClusterName != creds.ClusterName {
 		return Agent{}, invalid(fmt.Errorf("cluster name %q: the agent's certificate is for %q", opts.ClusterName, creds.ClusterName))
 	}
 	if err := live.checkSame(creds.ClusterName, creds.Server); err != nil && !d.Overwrite {
 		return Agent{}, err
 	}
-	next, err := live.with(opts, endpoint)
+	next, err := live.with(opts)
 	creds.ClusterNamespace, creds.ProxyURL = next.Options.ClusterNamespace, next.Options.ProxyURL
 	next.Credentials, next.CredentialsErr = creds, nil
 	return next, err
-}
-
-func checkWait(wait time.Duration) error {
-	if wait < 0 {
-		return fmt.Errorf("wait: %s is negative", wait)
-	}
-	return nil
 }

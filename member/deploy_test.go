@@ -175,7 +175,9 @@ func TestTheWaitSaysWhyNot(t *testing.T) {
 
 func TestPodProblems(t *testing.T) {
 	client := bootstraptest.New(bootstraptest.NotKarmada)
-	problems := func() string { return strings.Join(member.PodProblems(t.Context(), client, "karmada-system"), "\n") }
+	problems := func() string {
+		return strings.Join(tu.Must(member.Read(t.Context(), client, ""))(t).PodProblems(t.Context()), "\n")
+	}
 	tu.Contains(t, problems(), "does not exist")
 	tu.Must(workflow.Run(t.Context(), client, member.Tasks(member.Options{ClusterName: "a", Image: image})))(t)
 	pods := client.CoreV1().Pods("karmada-system")

@@ -21,7 +21,7 @@ func ExampleJoin() {
 	token, err := tokens.Generate()
 	if err == nil {
 		recipe := bootstrap.Tasks(bootstrap.Config{Info: cp.Info, Tokens: []tokens.Spec{{Token: token}}})
-		_, err = workflow.Run(ctx, cp, append(recipe, bootstrap.Agents(rbac.AgentOptions{}, "member1")))
+		_, err = workflow.Run(ctx, cp, append(recipe, rbac.Agents(rbac.AgentOptions{}, "member1")))
 	}
 	if err != nil {
 		log.Panic(err)

@@ -7,7 +7,14 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -30,7 +37,7 @@ type JoinOptions struct {
 	Wait time.Duration
 }
 
-// Join returns the task [JoinTask], which does nothing until it is run. It
+// Join returns the task "join", which does nothing until it is run. It
 // checks all that it can, uses the token, stores the credentials and deploys the
 // agent. Once the credentials are stored, [Deploy] can finish whatever failed.
 // A dry run stops after the checks on the member, and does not use the token.
@@ -48,9 +55,9 @@ func Join(opts JoinOptions) workflow.Task {
 	agree("cluster namespace", &j.ClusterNamespace, &a.ClusterNamespace)
 	agree("proxy URL", &j.ProxyURL, &a.ProxyURL)
 	if err := errors.Join(append(problems, j.Validate())...); err != nil {
-		return workflow.Invalid(JoinTask, err)
+		return workflow.Invalid("join", err)
 	}
-	return workflow.Func(JoinTask, opts.run)
+	return workflow.Func("join", opts.run)
 }
 
 func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
@@ -58,14 +65,14 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err != nil || step.DryRun {
 		return err
 	}
-	controlPlane, err := connect(next.Credentials)
+	controlPlane, err := next.Credentials.Client()
 	if err != nil {
 		return err
 	}
 
 	// The Deployment is written whatever the control plane says, so that it holds the options for a later Deploy.
 	// An agent that has not passed the check gets no pod: it might crash, or upload what it should not.
-	checkErr := next.follow(ctx, step, controlPlane, next.Options)
+	checkErr := next.followCluster(ctx, step, controlPlane, next.Options)
 	if checkErr == nil {
 		checkErr = next.check(ctx, controlPlane)
 	}
@@ -74,8 +81,9 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 	}
 	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), applyTimeout)
 	defer cancel()
-	rollout, rolloutErr := begin(detached, step.Client, controlPlane, live, next, j.Wait)
-	_, err = step.Run(detached, []workflow.Task{next.Options.rbacTask(), next.deploymentTask(checkErr != nil)})
+	rollout, rolloutErr := beginRollout(detached, controlPlane, live, next, j.Wait)
+	next.keepStopped = checkErr != nil
+	_, err = step.Run(detached, []workflow.Task{next.Options.rbacTask(), next.deploymentTask()})
 	err = cmp.Or(err, checkErr, rolloutErr)
 	if err == nil {
 		err = rollout.finish(ctx, step, j.Join.Progress)
@@ -94,7 +102,7 @@ func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, nex
 	if err != nil {
 		return live, next, err
 	}
-	if err := cmp.Or(live.checkOurs(ctx, step.Client), live.foreignSecret); err != nil {
+	if err := cmp.Or(live.checkOurs(ctx), live.foreignSecret); err != nil {
 		return live, next, err
 	}
 	// Validate has seen that it parses.
@@ -105,16 +113,17 @@ func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, nex
 		// Karmada gives a cluster one name, so a second name on the same control plane could never work.
 		return live, next, other
 	case live.hasSecret && !expired && !j.Outputs.Overwrite:
-		return live, next, fmt.Errorf("cannot write the %s: %w", secretRef(live.Options.Namespace, join.SecretName), join.ErrExists)
+		return live, next, fmt.Errorf("cannot write the %s: %w", api.Ref(agentSecret(live.Options.Namespace)), join.ErrExists)
 	}
-	if next, err = live.with(j.Agent, endpointOf(step.Client)); err != nil {
+	next, err = live.with(j.Agent)
+	if err != nil {
 		return live, next, err
 	}
-	if err := cmp.Or(next.warn(ctx, step, server), try(ctx, step, next.Options)); err != nil {
+	if err := cmp.Or(next.warn(ctx, step, server), next.tryObjects(ctx, step)); err != nil {
 		return live, next, err
 	}
 	if step.DryRun {
-		_, err = step.Run(ctx, []workflow.Task{next.Options.rbacTask(), next.Options.deploymentTask("")})
+		_, err = step.Run(ctx, []workflow.Task{next.Options.rbacTask(), next.deploymentTask()})
 		return live, next, err
 	}
 
@@ -130,4 +139,59 @@ func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, nex
 		step.Record(entry)
 	}
 	return live, next, err
+}
+
+// tryObjects has the member's API server judge the agent's objects in a dry run, which brings out missing
+// rights, admission policies and quotas. The engine's own dry run reports none of those.
+// It creates the namespace, since the server judges nothing in a namespace that does not exist.
+func (a Agent) tryObjects(ctx context.Context, step *workflow.Step) error {
+	// The options are valid, so neither task can fail.
+	rights, _ := a.Options.rbacTask().Objects()
+	deployment, _ := a.deploymentTask().Objects()
+	account, role, binding := rights[0], rights[1], rights[2]
+	try := func(objs ...workflow.Object) error {
+		for _, obj := range objs {
+			if err := a.tryWrite(ctx, obj); err != nil {
+				return fmt.Errorf("the member refuses the agent, so the token was not used: %w", err)
+			}
+		}
+		return nil
+	}
+	if err := try(role, binding); err != nil {
+		return err
+	}
+	report, err := step.Run(ctx, []workflow.Task{a.Options.namespaceTask()})
+	if err != nil || step.DryRun && report.Changed() {
+		return err
+	}
+	return try(account, deployment[0])
+}
+
+// tryWrite sends, as a dry run, the request with which the engine would write obj.
+func (a Agent) tryWrite(ctx context.Context, obj workflow.Object) error {
+	client, dryRun := apply.KindOf(obj).Client(a.client, nil, obj.GetNamespace()), []string{metav1.DryRunAll}
+	return workflow.Do(ctx, "write", api.Ref(obj), func() error {
+		live, err := client.Get(ctx, obj.GetName())
+		if _, isDeployment := obj.(*appsv1.Deployment); isDeployment && apierrors.IsNotFound(err) {
+			_, err = client.Apply(ctx, obj, "karmada-bootstrap", dryRun...)
+			return err
+		}
+		if apierrors.IsNotFound(err) {
+			_, err = client.Send(ctx, "Create", obj, metav1.CreateOptions{DryRun: dryRun})
+			return err
+		}
+		switch live := live.(type) {
+		case *rbacv1.ClusterRole:
+			live.Rules = obj.(*rbacv1.ClusterRole).Rules
+		case *rbacv1.ClusterRoleBinding:
+			live.Subjects = obj.(*rbacv1.ClusterRoleBinding).Subjects
+		case *appsv1.Deployment:
+			a.setSpec(&live.Spec)
+		default:
+			// The read failed, or it is the ServiceAccount, which has nothing to update.
+			return err
+		}
+		_, err = client.Send(ctx, "Update", live, metav1.UpdateOptions{DryRun: dryRun})
+		return err
+	})
 }

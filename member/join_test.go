@@ -75,9 +75,9 @@ func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
 	w.useMember(serve(t).Config())
 	w.fails(member.Join(plain), join.ErrNotMember)
 
-	for _, resource := range []string{"clusterroles", "clusterrolebindings", "serviceaccounts", "deployments", "secrets"} {
+	for resource, verb := range map[string]string{"clusterroles": "create", "clusterrolebindings": "create", "serviceaccounts": "create", "deployments": "patch", "secrets": "create"} {
 		refusing := serve(t, bootstraptest.NotKarmada)
-		refusing.PrependReactor("create", resource, func(k8stesting.Action) (bool, runtime.Object, error) {
+		refusing.PrependReactor(verb, resource, func(k8stesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewBadRequest("a policy says no")
 		})
 		w.useMember(refusing.Config())
@@ -147,7 +147,7 @@ func TestAPlainTokenDoesNotTakeTheNameOfAnotherCluster(t *testing.T) {
 func (w *world) exits(phrase string) {
 	w.Helper()
 	tu.Eventually(w, func() error {
-		if problems := strings.Join(member.PodProblems(w.Context(), w.member, "karmada-system"), "\n"); !strings.Contains(problems, phrase) {
+		if problems := strings.Join(w.read("").PodProblems(w.Context()), "\n"); !strings.Contains(problems, phrase) {
 			return errors.New("the pod's problems are: " + problems)
 		}
 		return nil

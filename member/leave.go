@@ -9,14 +9,14 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
+	"golang.org/x/sync/errgroup"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
@@ -45,7 +45,7 @@ type LeaveOptions struct {
 	Progress func(message string)
 }
 
-// Leave returns the task [LeaveTask], which does nothing until it is run. It
+// Leave returns the task "leave", which does nothing until it is run. It
 // keeps to Karmada's order: the member's Works, while the agent can still act on
 // them; its Cluster; and then the agent's objects on the member. Namespaces stay,
 // and so does whatever another agent or control plane uses too. It refuses another
@@ -54,16 +54,17 @@ type LeaveOptions struct {
 // An agent cannot remove its own rights on the control plane; invite.Prune does.
 func Leave(opts LeaveOptions) workflow.Task {
 	problems := []error{dnslabel.CheckOptional("namespace", opts.Namespace)}
-	if opts.Timeout = cmp.Or(opts.Timeout, defaultLeaveTimeout); opts.Timeout < 0 {
+	opts.Timeout = cmp.Or(opts.Timeout, defaultLeaveTimeout)
+	if opts.Timeout < 0 {
 		problems = append(problems, fmt.Errorf("timeout: %s is negative", opts.Timeout))
 	}
 	if opts.MemberOnly && opts.DeleteWorkloads {
 		problems = append(problems, errors.New("workloads are deleted through the control plane, so not in a removal from the member only"))
 	}
 	if err := errors.Join(problems...); err != nil {
-		return workflow.Invalid(LeaveTask, err)
+		return workflow.Invalid("leave", err)
 	}
-	return workflow.Func(LeaveTask, opts.run)
+	return workflow.Func("leave", opts.run)
 }
 
 func (l LeaveOptions) run(ctx context.Context, step *workflow.Step) error {
@@ -76,7 +77,7 @@ func (l LeaveOptions) run(ctx context.Context, step *workflow.Step) error {
 	if live.Foreign != nil {
 		return live.Foreign
 	}
-	groups, err := live.removable(ctx, step.Client)
+	groups, err := live.removable(ctx)
 	if err != nil {
 		return err
 	}
@@ -100,24 +101,22 @@ func (l LeaveOptions) run(ctx context.Context, step *workflow.Step) error {
 		}
 	}
 	if groups.secret.kept == "" && live.sharesSecret {
-		return removeKey(ctx, step, live.Options.Namespace)
+		namespace := live.Options.Namespace
+		return patch(ctx, step, step.Client.CoreV1().Secrets(namespace), agentSecret(namespace),
+			"the agent's key is removed, and the other keys stay", `{"data": {"`+karmada.AgentSecret+`": null}}`)
 	}
 	return groups.secret.remove(ctx, step)
 }
 
 // group is objects on the member that go or stay together.
 type group struct {
-	task string
 	objs []workflow.Object
 	// kept, if set, says why they stay.
 	kept string
 }
 
 func (g group) remove(ctx context.Context, step *workflow.Step) error {
-	if len(g.objs) == 0 {
-		return nil
-	}
-	tasks := []workflow.Task{workflow.Objects(g.task, g.objs...)}
+	tasks := []workflow.Task{workflow.Objects("leave", g.objs...)}
 	if g.kept == "" {
 		_, err := step.Remove(ctx, tasks, workflow.All())
 		return err
@@ -131,7 +130,7 @@ func (g group) remove(ctx context.Context, step *workflow.Step) error {
 	return err
 }
 
-// agentGroups are an agent's objects. It makes account and impersonator itself, so that the control plane can reach the member.
+// agentGroups are an agent's objects. The agent itself makes account and impersonator, so that the control plane can reach the member.
 type agentGroups struct{ secret, serviceAccount, role, deployment, account, impersonator group }
 
 const (
@@ -142,14 +141,14 @@ const (
 )
 
 // removable returns the agent's objects, and looks at who else made or uses each.
-func (a Agent) removable(ctx context.Context, client kubernetes.Interface) (agentGroups, error) {
+func (a Agent) removable(ctx context.Context) (agentGroups, error) {
 	o := a.Options
 	own := clusterAdmin(karmada.AgentName, o.Namespace, karmada.AgentServiceAccount)
 	g := agentGroups{
-		secret:         group{task: "agent-secret", objs: []workflow.Object{secret(o.Namespace, karmada.AgentSecret)}},
-		serviceAccount: group{task: RBACTask, objs: own[:1]},
-		role:           group{task: RBACTask, objs: own[1:]},
-		deployment:     group{task: DeploymentTask, objs: []workflow.Object{&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: karmada.AgentName}}}},
+		secret:         group{objs: []workflow.Object{agentSecret(o.Namespace)}},
+		serviceAccount: group{objs: own[:1]},
+		role:           group{objs: own[1:]},
+		deployment:     group{objs: []workflow.Object{agentDeployment(o.Namespace)}},
 	}
 	if a.foreignSecret != nil {
 		g.secret.kept = a.foreignSecret.Error()
@@ -158,42 +157,38 @@ func (a Agent) removable(ctx context.Context, client kubernetes.Interface) (agen
 	}
 	namespace, account := cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace), "karmada-"+o.ClusterName
 	if rbac.ValidateClusterName(o.ClusterName) == nil {
-		const task = "agent-registration"
-		g.account = group{task: task, objs: append(clusterAdmin(accountRolePrefix+account, namespace, account), secret(namespace, account))}
-		g.impersonator = group{task: task, objs: append(clusterAdmin(impersonator, namespace, impersonator), secret(namespace, impersonator))}
+		g.account = group{objs: append(clusterAdmin(accountRolePrefix+account, namespace, account), secret(namespace, account))}
+		g.impersonator = group{objs: append(clusterAdmin(impersonator, namespace, impersonator), secret(namespace, impersonator))}
 	}
 
-	others, err := a.otherAgents(ctx, client)
+	others, err := a.otherAgents(ctx)
 	if err != nil {
 		return g, err
 	}
 	for _, other := range others {
 		pod := &other.Spec.Template.Spec
-		uses := "the agent in " + deploymentRef(other.Namespace, other.Name).String() + " uses it too"
+		uses := "the agent in " + api.Ref(other).String() + " uses it too"
 		g.impersonator.kept = uses
-		if argumentsOf(agentContainer(pod)).value(flagClusterName) == o.ClusterName {
+		if argumentsOf(pod).value(flagClusterName) == o.ClusterName {
 			g.account.kept = uses
 		}
 		if other.Namespace == o.Namespace && pod.ServiceAccountName == karmada.AgentServiceAccount {
 			g.serviceAccount.kept = uses
 		}
 	}
-	err = workflow.Do(ctx, "list", bindingRef(""), func() error {
-		return request.EachItem(ctx, client.RbacV1().ClusterRoleBindings().List, func(item runtime.Object) {
-			binding := item.(*rbacv1.ClusterRoleBinding)
-			switch {
-			case binding.Name == karmada.AgentName:
-				if claim := bindingClaim(binding, others); claim != "" {
-					g.role.kept = "the binding " + claim
-				}
-			case !strings.HasPrefix(binding.Name, accountRolePrefix):
-			case binding.Name != accountRolePrefix+account:
-				g.impersonator.kept = "another control plane uses it too, as " + bindingRef(binding.Name).String() + " shows"
-			case madeByKarmadactl(binding):
-				g.account.kept = "`karmadactl join` made it, so a control plane in Push mode may use it"
-				g.impersonator.kept = g.account.kept
+	err = api.List(ctx, a.client, "", metav1.ListOptions{}, func(binding *rbacv1.ClusterRoleBinding) {
+		switch {
+		case binding.Name == karmada.AgentName:
+			if claim := bindingClaim(binding, others); claim != "" {
+				g.role.kept = "the binding " + claim
 			}
-		})
+		case !strings.HasPrefix(binding.Name, accountRolePrefix):
+		case binding.Name != accountRolePrefix+account:
+			g.impersonator.kept = "another control plane uses it too, as " + api.Ref(binding).String() + " shows"
+		case madeByKarmadactl(binding):
+			g.account.kept = "`karmadactl join` made it, so a control plane in Push mode may use it"
+			g.impersonator.kept = g.account.kept
+		}
 	})
 	// A member with this name has the impersonator's account for its own.
 	if account == impersonator {
@@ -209,23 +204,115 @@ func madeByKarmadactl(obj metav1.Object) bool {
 	})
 }
 
-// removeKey takes the agent's kubeconfig out of a Secret that holds other people's keys too.
-func removeKey(ctx context.Context, step *workflow.Step, namespace string) error {
-	ref := secretRef(namespace, karmada.AgentSecret)
+const concurrentDeletes = 16
+
+// errPushed is no failure: the control plane reaches this cluster by itself, with the accounts that an agent also makes.
+var errPushed = errors.New("the cluster is a member in Push mode")
+
+// unregister does the control plane's part of leaving, as the agent.
+func (l LeaveOptions) unregister(ctx context.Context, step *workflow.Step, live Agent, sharesImpersonator bool) error {
+	// This also outlasts the moment in which a restarting server refuses everyone.
+	creds, err := live.Credentials.Verify(ctx)
+	if err != nil {
+		return err
+	}
+	controlPlane, err := creds.Client()
+	if err != nil {
+		return err
+	}
+	name := creds.ClusterName
+	ref := clusters.Ref(name)
+	cluster, err := clusters.Get(ctx, controlPlane, name)
+	switch {
+	case apierrors.IsForbidden(err) && len(creds.Lacks) > 0:
+		step.Warnf("the agent's rights were removed, so whatever the control plane still has of %s, and the member's workloads, stay", name)
+		return nil
+	case err != nil:
+		return err
+	case cluster == nil:
+		step.Record(workflow.Entry{Ref: ref, Action: workflow.Unchanged})
+		return nil
+	case cluster.Spec.ID == live.ID && cluster.Spec.SyncMode != karmada.PullMode:
+		step.Record(workflow.Entry{Ref: ref, Action: workflow.Kept, Note: "it is in Push mode, so its accounts on the member stay too"})
+		return errPushed
+	case cluster.Spec.ID != live.ID:
+		step.Record(workflow.Entry{Ref: ref, Action: workflow.Kept, Note: "it is not this agent's"})
+		return nil
+	}
+
+	// The agent's rights to its Works go with the Cluster, so they are deleted first.
+	if cluster.DeletionTimestamp == nil {
+		if err := l.deleteWorks(ctx, step, controlPlane, cluster, sharesImpersonator); err != nil {
+			return err
+		}
+	}
 	if !step.DryRun {
-		err := workflow.Do(ctx, "patch", ref, func() error {
-			patch := fmt.Appendf(nil, `{"data": {%q: null}}`, karmada.AgentSecret)
-			_, err := step.Client.CoreV1().Secrets(namespace).Patch(ctx, ref.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		if err := clusters.Delete(ctx, controlPlane, name, cluster.UID); err != nil {
+			return err
+		}
+		tell(l.Progress, "waiting for Karmada to delete the Cluster %s", name)
+		err := request.Poll(ctx, l.Timeout, func(ctx context.Context) error {
+			now, err := clusters.Get(ctx, controlPlane, name)
+			if now != nil && now.UID == cluster.UID {
+				return fmt.Errorf("the Cluster %s still has the finalizers %q; karmada-controller-manager and karmada-scheduler must be running", name, now.Finalizers)
+			}
 			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
-	step.Record(workflow.Entry{Ref: ref, Action: workflow.Updated, Note: "the agent's key is removed, and the other keys stay"})
+	step.Record(workflow.Entry{Ref: ref, Action: workflow.Deleted})
 	return nil
 }
 
-func secret(namespace, name string) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+// deleteWorks deletes the member's Works, and waits for the agent to act on them.
+func (l LeaveOptions) deleteWorks(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, cluster *clusters.Cluster, sharesImpersonator bool) error {
+	// The impersonator's role and binding come from Works.
+	shared := func(kind, name string) bool {
+		return sharesImpersonator && name == impersonator && strings.HasPrefix(kind, "ClusterRole")
+	}
+	deleted := map[types.UID]bool{}
+	deleteAll := func(ctx context.Context, works []clusters.Work) error {
+		if err := clusters.MarkForeign(ctx, step.Client, works, shared); err != nil {
+			return err
+		}
+		if err := clusters.RefuseWorkloads(cluster.Name, clusters.Workloads(works...)); err != nil && !l.DeleteWorkloads {
+			return err
+		}
+		if cluster.Ready().Status != metav1.ConditionTrue {
+			return fmt.Errorf("%w, and only a working agent can finish the deletion of its %d Works", ErrNotReady, len(works))
+		}
+		fresh := slices.DeleteFunc(slices.Clone(works), func(work clusters.Work) bool { return deleted[work.UID] })
+		if !step.DryRun {
+			if err := clusters.Spare(ctx, controlPlane, works); err != nil || len(fresh) == 0 {
+				return err
+			}
+			var group errgroup.Group
+			group.SetLimit(concurrentDeletes)
+			for _, work := range fresh {
+				group.Go(func() error { return clusters.DeleteWork(ctx, controlPlane, work) })
+			}
+			if err := group.Wait(); err != nil {
+				return err
+			}
+			tell(l.Progress, "waiting for the agent to finish the deletion of %d Works", len(works))
+		}
+		for _, work := range fresh {
+			deleted[work.UID] = true
+			step.Record(workflow.Entry{Ref: work.Ref(), Action: workflow.Deleted, Note: strings.Join(clusters.Workloads(work), ", ")})
+		}
+		return nil
+	}
+	// Each pass checks again, since the control plane may propagate more meanwhile.
+	return request.Poll(ctx, l.Timeout, func(ctx context.Context) error {
+		works, err := clusters.Works(ctx, controlPlane, cluster.Name)
+		if err != nil || len(works) == 0 {
+			return request.Stop(err)
+		}
+		if err := deleteAll(ctx, works); err != nil || step.DryRun {
+			return request.Stop(err)
+		}
+		return fmt.Errorf("%w: its agent has not finished the deletion of %d Works, such as %s", ErrNotReady, len(works), works[0].Name)
+	})
 }

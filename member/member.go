@@ -17,18 +17,21 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// The names of this package's tasks.
+// The names of the tasks that [Tasks] returns, for workflow.Skip.
 const (
 	NamespaceTask  = "agent-namespace"
 	RBACTask       = "agent-rbac"
 	DeploymentTask = "agent-deployment"
-	JoinTask       = "join"
-	DeployTask     = "deploy"
-	RenewTask      = "renew"
-	LeaveTask      = "leave"
 )
 
 // An error from this package may match these, or those of package join, so that a program can name its own cure.
@@ -60,7 +63,7 @@ var (
 
 func invalid(err error) error { return fmt.Errorf("%w: %w", workflow.ErrInvalid, err) }
 
-// withTimeout extends a timeout of package join to the checks that come before its call. Zero leaves the default to that package.
+// withTimeout makes a timeout of package join cover our checks before the call too. Zero leaves the default to that package.
 func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout <= 0 {
 		return context.WithCancel(ctx)
@@ -73,4 +76,47 @@ func tell(progress func(string), format string, args ...any) {
 	if progress != nil {
 		progress(fmt.Sprintf(format, args...))
 	}
+}
+
+func checkWait(wait time.Duration) error {
+	if wait < 0 {
+		return fmt.Errorf("wait: %s is negative", wait)
+	}
+	return nil
+}
+
+// named returns the metadata of an object that is only referred to.
+func named(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}
+
+// agentDeployment and agentSecret stand for those objects in a namespace, by their names alone.
+func agentDeployment(namespace string) *appsv1.Deployment {
+	return &appsv1.Deployment{ObjectMeta: named(namespace, karmada.AgentName)}
+}
+
+func agentSecret(namespace string) *corev1.Secret { return secret(namespace, karmada.AgentSecret) }
+
+func secret(namespace, name string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: named(namespace, name)}
+}
+
+// patch sends a JSON merge patch, unless this is a dry run, and reports the object as updated.
+func patch[T workflow.Object](ctx context.Context, step *workflow.Step, client patcher[T], obj T, note, body string) error {
+	ref := api.Ref(obj)
+	if !step.DryRun {
+		err := workflow.Do(ctx, "patch", ref, func() error {
+			_, err := client.Patch(ctx, ref.Name, types.MergePatchType, []byte(body), metav1.PatchOptions{})
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	step.Record(workflow.Entry{Ref: ref, Action: workflow.Updated, Note: note})
+	return nil
+}
+
+type patcher[T any] interface {
+	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
 }

@@ -1,10 +1,13 @@
 package member
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
@@ -143,4 +147,83 @@ func first(field, value string, problems []string) error {
 		return nil
 	}
 	return fmt.Errorf("%s %q: %s", field, value, problems[0])
+}
+
+// imageCharacters is looser than a registry's grammar. It catches what a shell or a template left behind.
+var imageCharacters = regexp.MustCompile(`\A[A-Za-z0-9\[][A-Za-z0-9._:/@+\[\]-]*[A-Za-z0-9_]\z`)
+
+func checkImage(image string) error {
+	if image != "" && (!imageCharacters.MatchString(image) || strings.Contains(image, "://")) {
+		return fmt.Errorf("image %q: want a reference such as registry.example/karmada/karmada-agent:v1.18.0", image)
+	}
+	return nil
+}
+
+// Warnings returns what the person who chose these options should know.
+func (o Options) Warnings() []string {
+	if renews, known := agentcsr.ImageRenews(o.Image); known && !renews {
+		return []string{fmt.Sprintf("the agent in %s cannot renew its certificate; agents can from %s", o.Image, agentcsr.RenewingVersions)}
+	}
+	return nil
+}
+
+// JoinArgs returns the end of a join command line that deploys this agent, for
+// bootstrap.Command.JoinArgs. The Command supplies the cluster's name and namespace.
+func (o Options) JoinArgs() ([]string, error) {
+	if err := o.Validate(); err != nil {
+		return nil, err
+	}
+	if o.Image == "" {
+		return nil, invalid(ErrNoImage)
+	}
+	args := []string{"--deploy"}
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				args = append(args, flag, value)
+			}
+		}
+	}
+	add("--agent-image", o.Image)
+	if o.Namespace != karmada.SystemNamespace {
+		add("--namespace", o.Namespace)
+	}
+	add("--image-pull-secret", o.PullSecrets...)
+	add("--cluster-provider", o.Provider)
+	add("--cluster-region", o.Region)
+	add("--cluster-zones", strings.Join(o.Zones, ","))
+	add("--cluster-api-endpoint", o.APIEndpoint)
+	add("--proxy-server-address", o.APIProxy)
+	add("--proxy-url", o.ProxyURL)
+	add("--agent-requests", formatResources(o.Resources.Requests))
+	add("--agent-limits", formatResources(o.Resources.Limits))
+	for _, toleration := range o.Tolerations {
+		add("--agent-toleration", formatToleration(toleration))
+	}
+	add("--agent-arg", o.ExtraArgs...)
+	return args, nil
+}
+
+func formatResources(list corev1.ResourceList) string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(list)) {
+		quantity := list[name]
+		pairs = append(pairs, string(name)+"="+quantity.String())
+	}
+	return strings.Join(pairs, ",")
+}
+
+// formatToleration writes KEY[=VALUE][:EFFECT[:SECONDS]], where the key * stands for every taint.
+func formatToleration(t corev1.Toleration) string {
+	text := cmp.Or(t.Key, "*")
+	if t.Operator != corev1.TolerationOpExists {
+		text += "=" + t.Value
+	}
+	if t.Effect != "" {
+		text += ":" + string(t.Effect)
+	}
+	if t.TolerationSeconds != nil {
+		text += ":" + strconv.FormatInt(*t.TolerationSeconds, 10)
+	}
+	return text
 }

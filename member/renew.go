@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
@@ -26,16 +26,16 @@ type RenewOptions struct {
 	Wait time.Duration
 }
 
-// Renew returns the task [RenewTask], which does nothing until it is run. With
+// Renew returns the task "renew", which does nothing until it is run. With
 // the agent's own credentials it gets a new certificate and the published CAs,
 // proves them, stores them and restarts the agent. It changes nothing else about
 // the agent, so it suits one of any version, also under GitOps, as long as
 // the Secret is its own. A dry run proves the present credentials, and asks for no certificate.
 func Renew(opts RenewOptions) workflow.Task {
 	if err := errors.Join(dnslabel.CheckOptional("namespace", opts.Namespace), checkWait(opts.Wait)); err != nil {
-		return workflow.Invalid(RenewTask, err)
+		return workflow.Invalid("renew", err)
 	}
-	return workflow.Func(RenewTask, opts.run)
+	return workflow.Func("renew", opts.run)
 }
 
 func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
@@ -43,25 +43,27 @@ func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err != nil {
 		return err
 	}
-	controlPlane, err := connect(next.Credentials)
+	controlPlane, err := next.Credentials.Client()
 	if err != nil {
 		return err
 	}
 	namespace := live.Options.Namespace
-	rollout, err := begin(ctx, step.Client, controlPlane, live, next, r.Wait)
+	rollout, err := beginRollout(ctx, controlPlane, live, next, r.Wait)
 	if err != nil {
 		return err
 	}
 	if step.DryRun {
-		step.Record(workflow.Entry{Ref: secretRef(namespace, karmada.AgentSecret), Action: workflow.Updated})
+		step.Record(workflow.Entry{Ref: api.Ref(agentSecret(namespace)), Action: workflow.Updated})
 	} else if _, err := step.Run(ctx, []workflow.Task{next.Credentials.SecretTask(namespace)}); err != nil {
 		return err
 	}
+	deployment := agentDeployment(namespace)
 	if live.Deployment == nil || live.Deployment.Name != karmada.AgentName {
-		step.Warnf("%s does not exist, so restart the agent yourself", deploymentRef(namespace, karmada.AgentName))
+		step.Warnf("%s does not exist, so restart the agent yourself", api.Ref(deployment))
 		return nil
 	}
-	if err := restart(ctx, step, namespace, fingerprint(next.Credentials)); err != nil {
+	restart := fmt.Sprintf(`{"spec": {"template": {"metadata": {"annotations": {%q: %q}}}}}`, credentialsAnnotation, fingerprint(next.Credentials))
+	if err := patch(ctx, step, step.Client.AppsV1().Deployments(namespace), deployment, "restarted", restart); err != nil {
 		return err
 	}
 	return rollout.finish(ctx, step, r.Renew.Progress)
@@ -80,14 +82,16 @@ func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (live, ne
 	case live.CredentialsErr != nil:
 		return live, next, live.CredentialsErr
 	}
-	if next = live; len(r.Renew.CA) > 0 {
+	next = live
+	if len(r.Renew.CA) > 0 {
 		next.Credentials.CA = r.Renew.CA
 	}
-	if next.Credentials, err = next.Credentials.Verify(ctx); err != nil {
+	next.Credentials, err = next.Credentials.Verify(ctx)
+	if err != nil {
 		return live, next, err
 	}
 	if live.Deployment != nil {
-		controlPlane, err := connect(next.Credentials)
+		controlPlane, err := next.Credentials.Client()
 		if err == nil {
 			// An agent that runs may still be unable to start.
 			err = next.check(ctx, controlPlane)
@@ -102,18 +106,28 @@ func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (live, ne
 	return live, next, err
 }
 
-func restart(ctx context.Context, step *workflow.Step, namespace, fingerprint string) error {
-	ref := deploymentRef(namespace, karmada.AgentName)
-	patch := fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {%q: %q}}}}}`, credentialsAnnotation, fingerprint)
-	if !step.DryRun {
-		err := workflow.Do(ctx, "patch", ref, func() error {
-			_, err := step.Client.AppsV1().Deployments(namespace).Patch(ctx, ref.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			return err
-		})
-		if err != nil {
-			return err
-		}
+// Renews reports whether the agent will ask for a new certificate in time, and
+// if it will not or that is not known, why. Whether the control plane would
+// approve is join.Credentials.MayRenew.
+func (a Agent) Renews() (renews, known bool, why string) {
+	if a.Deployment == nil {
+		return false, true, "no agent is deployed"
 	}
-	step.Record(workflow.Entry{Ref: ref, Action: workflow.Updated, Note: "restarted"})
-	return nil
+	args := argumentsOf(&a.Deployment.Spec.Template.Spec)
+	controllers := args.list(flagControllers)
+	on, off := slices.Index(controllers, renewalController), slices.Index(controllers, "-"+renewalController)
+	renews, known = agentcsr.ImageRenews(a.Options.Image)
+	switch {
+	case known && !renews:
+		return false, true, a.Options.Warnings()[0]
+	case on < 0 || off >= 0 && off < on:
+		return false, true, "the agent's " + renewalController + " controller is off"
+	case mountedKubeconfig(&a.Deployment.Spec.Template.Spec) != ownSource:
+		return false, true, "the agent renews only the key " + ownSource.key + " of the Secret " + ownSource.name + ", and mounts another"
+	case cmp.Or(args.value(flagSecretNamespace), karmada.SystemNamespace) != a.Options.Namespace:
+		return false, true, "the agent looks for its Secret in another namespace; see its " + flagSecretNamespace
+	case !known:
+		return false, false, "the image's tag does not tell its version, and agents can renew from " + agentcsr.RenewingVersions
+	}
+	return true, true, ""
 }

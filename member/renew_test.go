@@ -27,11 +27,11 @@ func TestRenew(t *testing.T) {
 	w.patchDeployment(`{"spec": {"template": {"spec": {"nodeSelector": {"pool": "infra"}}}}}`)
 	before := w.read("")
 	both := slices.Concat(before.Credentials.CA, tu.NewCA(t).Cert)
-	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: w.join.Endpoint, CA: both}))
+	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: w.join.Endpoint, CA: both}, nil))
 
 	// A rule that was recorded since must not keep an agent from renewing.
 	newer := tu.Must(rbac.ParseAgentRules([]byte(`workRole: [{apiGroups: [a], resources: [b], verbs: [get]}]`)))(t)
-	w.admin(rbac.Generator(rbac.GeneratorOptions{AgentRules: newer}), clusterinfo.PublishWith(clusterinfo.Options{}))
+	w.admin(rbac.Generator(rbac.GeneratorOptions{AgentRules: newer}), clusterinfo.Publish(clusterinfo.Info{}, &clusterinfo.Options{}))
 	tu.Equal(t, tu.Must(before.Credentials.Verify(t.Context()))(t).LacksAdded, []string{"get on b.a in karmada-es-a"})
 
 	renew := member.Renew(member.RenewOptions{Wait: long, Renew: join.RenewOptions{Validity: 48 * time.Hour, Progress: w.tell}})

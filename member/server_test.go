@@ -59,11 +59,11 @@ func (w *world) rotatesTheCA(cp *tu.ControlPlane, namespace string) {
 	renew := member.Renew(member.RenewOptions{Namespace: namespace, Wait: long})
 
 	restart(tu.PKI{Serving: old, Signer: next, Clients: []tu.KeyPair{old, next}})
-	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: cp.Server, CA: slices.Concat(old.Cert, next.Cert)}))
+	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: cp.Server, CA: slices.Concat(old.Cert, next.Cert)}, nil))
 	w.run(renew)
 
 	restart(tu.PKI{Serving: next, Signer: next, Clients: []tu.KeyPair{next}})
-	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: cp.Server, CA: next.Cert}))
+	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: cp.Server, CA: next.Cert}, nil))
 	// The agent is Ready on what the first renewal gave it, and a member that had missed that would be out.
 	tu.Equal(w, w.run(deploy(member.Options{Namespace: namespace})).Changed(), false)
 	_, err := stale.Renew(w.Context(), join.RenewOptions{CA: next.Cert})

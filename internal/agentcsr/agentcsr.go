@@ -1,4 +1,4 @@
-// Package agentcsr makes, recognises and follows the CSRs of Karmada's agents.
+// Package agentcsr makes, recognises and follows the CSRs of Karmada's agents. It uses workflow.
 package agentcsr
 
 import (
@@ -17,26 +17,20 @@ import (
 	"strings"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
-
-// Ref names a CSR.
-func Ref(name string) workflow.Ref {
-	return workflow.Ref{Group: certificatesv1.GroupName, Resource: "certificatesigningrequests", Kind: "CertificateSigningRequest", Name: name}
-}
 
 // New returns a CSR in the shape that `karmadactl register` sends, and its PEM key. name is
 // a cluster's, or an agent's user name. timeout is how long the caller will wait for it.
@@ -90,7 +84,8 @@ func Inspect(csr *certificatesv1.CertificateSigningRequest) (user string, err er
 		return "", errors.New("its request does not parse")
 	}
 	usages := sets.New(csr.Spec.Usages...).Delete(certificatesv1.UsageKeyEncipherment)
-	switch user = request.Subject.CommonName; {
+	user = request.Subject.CommonName
+	switch {
 	case csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName:
 		err = fmt.Errorf("its signer is %s, not %s", csr.Spec.SignerName, certificatesv1.KubeAPIServerClientSignerName)
 	case !strings.HasPrefix(user, rbac.AgentUser("")):
@@ -132,14 +127,24 @@ func State(csr *certificatesv1.CertificateSigningRequest) error {
 // List returns the CSRs that keep accepts, oldest first.
 func List(ctx context.Context, client kubernetes.Interface, keep func(*certificatesv1.CertificateSigningRequest) bool) ([]*certificatesv1.CertificateSigningRequest, error) {
 	byName := map[string]*certificatesv1.CertificateSigningRequest{}
-	err := workflow.Do(ctx, "list", Ref(""), func() error {
-		return request.EachItem(ctx, client.CertificatesV1().CertificateSigningRequests().List, func(item runtime.Object) {
-			if csr := item.(*certificatesv1.CertificateSigningRequest); keep(csr) {
-				byName[csr.Name] = csr
-			}
-		})
+	err := api.List(ctx, client, "", metav1.ListOptions{}, func(csr *certificatesv1.CertificateSigningRequest) {
+		if keep(csr) {
+			byName[csr.Name] = csr
+		}
 	})
 	return slices.SortedFunc(maps.Values(byName), func(a, b *certificatesv1.CertificateSigningRequest) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	}), err
+}
+
+// Creating describes the creation of a CSR, or of a subresource, to an authorizer.
+func Creating(subresource string) *authorizationv1.ResourceAttributes {
+	return &authorizationv1.ResourceAttributes{Verb: "create", Group: certificatesv1.GroupName, Resource: "certificatesigningrequests", Subresource: subresource}
+}
+
+// MayCreate makes the review that Karmada's approver does.
+func MayCreate(ctx context.Context, client kubernetes.Interface, user string, groups []string, subresource string) (bool, error) {
+	ask := authorizationv1.SubjectAccessReviewSpec{User: user, Groups: groups, ResourceAttributes: Creating(subresource)}
+	review, err := api.Create(ctx, client, &authorizationv1.SubjectAccessReview{Spec: ask})
+	return err == nil && review.Status.Allowed, err
 }

@@ -1,9 +1,11 @@
 package agentcsr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -13,19 +15,18 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // Post creates the CSR, and returns it as the server has it.
-func Post(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (live *certificatesv1.CertificateSigningRequest, err error) {
-	csrs := client.CertificatesV1().CertificateSigningRequests()
-	err = workflow.Do(ctx, "create", Ref(csr.Name), func() (err error) {
-		// The name is random, so one that exists is ours, from a try whose reply was lost.
-		if live, err = csrs.Create(ctx, csr, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
-			live, err = csrs.Get(ctx, csr.Name, metav1.GetOptions{})
-		}
-		return err
-	})
+func Post(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {
+	live, err := api.Create(ctx, client, csr)
+	// The name is random, so a CSR that exists is ours, from an attempt whose reply was lost.
+	if apierrors.IsAlreadyExists(err) {
+		return api.Get[*certificatesv1.CertificateSigningRequest](ctx, client, "", csr.Name)
+	}
 	return live, err
 }
 
@@ -36,7 +37,7 @@ func Groups(ctx context.Context, client kubernetes.Interface) (groups []string, 
 	if err != nil {
 		return nil, err
 	}
-	err = workflow.Do(ctx, "create", Ref(""), func() error {
+	err = workflow.Do(ctx, "create", api.Ref(csr), func() error {
 		filled, err := client.CertificatesV1().CertificateSigningRequests().Create(ctx, csr, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err == nil {
 			groups = filled.Spec.Groups
@@ -49,41 +50,36 @@ func Groups(ctx context.Context, client kubernetes.Interface) (groups []string, 
 // Follow watches a CSR until it is signed or refused, or ctx ends. It returns the
 // last state that it saw; when that has no certificate, the error wraps its [State].
 func Follow(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {
-	for mayWatch := true; !settled(csr); {
-		var err error
-		if mayWatch {
-			// An agent may get its CSRs but not watch them, so it polls.
-			if csr, err = watchOnce(ctx, client, csr); apierrors.IsForbidden(err) {
-				mayWatch, err = false, nil
-			}
+	mayWatch := true
+	err := request.Poll(ctx, math.MaxInt64, func(ctx context.Context) (err error) {
+		if mayWatch && !settled(csr) {
+			csr, err = watchOnce(ctx, client, csr)
 		}
-		if err == nil && !settled(csr) {
-			// The pause keeps a proxy that breaks every watch from making this a busy loop.
-			select {
-			case <-time.After(250 * time.Millisecond):
-			case <-ctx.Done():
-			}
-			err = workflow.Do(ctx, "get", Ref(csr.Name), func() error {
-				next, err := client.CertificatesV1().CertificateSigningRequests().Get(ctx, csr.Name, metav1.GetOptions{})
-				if err == nil {
-					csr = next
-				}
-				return err
-			})
+		if apierrors.IsForbidden(err) {
+			// An agent may get its CSRs, but not watch them.
+			mayWatch = false
+		} else if err != nil || settled(csr) {
+			return request.Stop(err)
 		}
-		if err != nil && ctx.Err() != nil {
-			return csr, fmt.Errorf("%w (%w)", State(csr), ctx.Err())
-		}
+		next, err := api.Get[*certificatesv1.CertificateSigningRequest](ctx, client, "", csr.Name)
 		if err != nil {
-			return csr, err
+			return request.Stop(err)
 		}
+		csr = next
+		if settled(csr) {
+			return nil
+		}
+		return State(csr)
+	})
+	if err != nil && ctx.Err() != nil {
+		return csr, fmt.Errorf("%w (%w)", State(csr), ctx.Err())
 	}
-	return csr, State(csr)
+	return csr, cmp.Or(err, State(csr))
 }
 
 // watchOnce returns the last state that it saw before the CSR settled or the watch ended.
 func watchOnce(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {
-	err := workflow.Do(ctx, "watch", Ref(csr.Name), func() error {
+	err := workflow.Do(ctx, "watch", api.Ref(csr), func() error {
 		w, err := client.CertificatesV1().CertificateSigningRequests().Watch(ctx, metav1.ListOptions{
 			FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, csr.Name).String(), ResourceVersion: csr.ResourceVersion,
 		})
@@ -96,7 +92,8 @@ func watchOnce(ctx context.Context, client kubernetes.Interface, csr *certificat
 			if !ok || event.Type == watch.Deleted {
 				break
 			}
-			if csr = next; settled(csr) {
+			csr = next
+			if settled(csr) {
 				break
 			}
 		}

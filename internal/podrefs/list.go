@@ -9,11 +9,11 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -35,43 +35,32 @@ func (w Workload) Claims(ref workflow.Ref) bool {
 }
 
 // List returns the workloads in a namespace, or in all, owners before what they own.
-// One that will never start a container again is there with no needs.
+// A workload that will never start a container again is listed with no needs.
 func List(ctx context.Context, client kubernetes.Interface, namespace string) ([]Workload, error) {
-	apps, batch, core := client.AppsV1(), client.BatchV1(), client.CoreV1()
-	l := lister{namespace: namespace, accounts: map[workflow.Ref]*corev1.ServiceAccount{}, seen: map[workflow.Ref]bool{}}
-	each(ctx, &l, "", "ServiceAccount", core.ServiceAccounts(namespace).List)
-	each(ctx, &l, appsv1.GroupName, "Deployment", apps.Deployments(namespace).List)
-	each(ctx, &l, appsv1.GroupName, "StatefulSet", apps.StatefulSets(namespace).List)
-	each(ctx, &l, appsv1.GroupName, "DaemonSet", apps.DaemonSets(namespace).List)
-	each(ctx, &l, batchv1.GroupName, "CronJob", batch.CronJobs(namespace).List)
-	each(ctx, &l, appsv1.GroupName, "ReplicaSet", apps.ReplicaSets(namespace).List)
-	each(ctx, &l, batchv1.GroupName, "Job", batch.Jobs(namespace).List)
-	each(ctx, &l, "", "ReplicationController", core.ReplicationControllers(namespace).List)
-	each(ctx, &l, "", "PodTemplate", core.PodTemplates(namespace).List)
-	each(ctx, &l, "", "Pod", core.Pods(namespace).List)
-	return l.found, l.err
+	l := lister{accounts: map[workflow.Ref]*corev1.ServiceAccount{}, seen: map[workflow.Ref]bool{}}
+	for _, list := range []func(context.Context, kubernetes.Interface, string, *lister) error{
+		addAll[*corev1.ServiceAccount], addAll[*appsv1.Deployment], addAll[*appsv1.StatefulSet], addAll[*appsv1.DaemonSet], addAll[*batchv1.CronJob],
+		addAll[*appsv1.ReplicaSet], addAll[*batchv1.Job], addAll[*corev1.ReplicationController], addAll[*corev1.PodTemplate], addAll[*corev1.Pod],
+	} {
+		if err := list(ctx, client, namespace, &l); err != nil {
+			return nil, err
+		}
+	}
+	return l.found, nil
 }
 
 type lister struct {
-	namespace string
-	accounts  map[workflow.Ref]*corev1.ServiceAccount
-	seen      map[workflow.Ref]bool
-	found     []Workload
-	err       error
+	accounts map[workflow.Ref]*corev1.ServiceAccount
+	seen     map[workflow.Ref]bool
+	found    []Workload
 }
 
-func each[L request.List](ctx context.Context, l *lister, group, kind string, list func(context.Context, metav1.ListOptions) (L, error)) {
-	if l.err != nil {
-		return
-	}
-	ref := workflow.Ref{Group: group, Resource: strings.ToLower(kind) + "s", Kind: kind, Namespace: l.namespace}
-	l.err = workflow.Do(ctx, "list", ref, func() error {
-		return request.EachItem(ctx, list, func(item runtime.Object) { l.add(ref, item.(workflow.Object)) })
-	})
+func addAll[T workflow.Object](ctx context.Context, client kubernetes.Interface, namespace string, l *lister) error {
+	return api.List(ctx, client, namespace, metav1.ListOptions{}, func(obj T) { l.add(obj) })
 }
 
-func (l *lister) add(ref workflow.Ref, obj workflow.Object) {
-	ref.Namespace, ref.Name = obj.GetNamespace(), obj.GetName()
+func (l *lister) add(obj workflow.Object) {
+	ref := api.Ref(obj)
 	if l.seen[ref] {
 		return
 	}
@@ -108,8 +97,7 @@ func Owners(obj metav1.Object) []types.UID {
 
 // podOf returns nil for what has finished.
 func podOf(obj workflow.Object) (pod *corev1.PodSpec, idle bool) {
-	none := func(replicas *int32) bool { return replicas != nil && *replicas == 0 }
-	suspended := func(flag *bool) bool { return flag != nil && *flag }
+	none := func(replicas *int32) bool { return ptr.Deref(replicas, 1) == 0 }
 	switch o := obj.(type) {
 	case *appsv1.Deployment:
 		return &o.Spec.Template.Spec, none(o.Spec.Replicas)
@@ -118,7 +106,7 @@ func podOf(obj workflow.Object) (pod *corev1.PodSpec, idle bool) {
 	case *appsv1.DaemonSet:
 		return &o.Spec.Template.Spec, false
 	case *batchv1.CronJob:
-		return &o.Spec.JobTemplate.Spec.Template.Spec, suspended(o.Spec.Suspend)
+		return &o.Spec.JobTemplate.Spec.Template.Spec, ptr.Deref(o.Spec.Suspend, false)
 	case *appsv1.ReplicaSet:
 		// An owned one at zero is a Deployment's history, which would pin every object that it ever used.
 		if idle := none(o.Spec.Replicas); !idle || len(o.OwnerReferences) == 0 {
@@ -128,7 +116,7 @@ func podOf(obj workflow.Object) (pod *corev1.PodSpec, idle bool) {
 		if !slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool {
 			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
 		}) {
-			return &o.Spec.Template.Spec, suspended(o.Spec.Suspend)
+			return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Suspend, false)
 		}
 	case *corev1.ReplicationController:
 		if o.Spec.Template != nil {
@@ -188,23 +176,18 @@ func Behind(needed workflow.Object) workflow.Ref {
 	return workflow.Ref{}
 }
 
-// Get reads an object that a Use needs. One outside the core group is taken to exist, since a
+// Get reads an object that a Use needs. An object outside the core group is taken to exist, since a
 // caller confined to a namespace may not read a class, and not every server has ResourceClaims.
-func Get(ctx context.Context, client kubernetes.Interface, ref workflow.Ref) (obj workflow.Object, err error) {
-	err = workflow.Do(ctx, "get", ref, func() (err error) {
-		switch core := client.CoreV1(); ref.Kind {
-		case secretKind:
-			obj, err = core.Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		case configMapKind:
-			obj, err = core.ConfigMaps(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		case accountKind:
-			obj, err = core.ServiceAccounts(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		case claimKind:
-			obj, err = core.PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		default:
-			obj = &metav1.PartialObjectMetadata{}
-		}
-		return err
-	})
-	return obj, err
+func Get(ctx context.Context, client kubernetes.Interface, ref workflow.Ref) (workflow.Object, error) {
+	switch ref.Kind {
+	case secretKind:
+		return api.Get[*corev1.Secret](ctx, client, ref.Namespace, ref.Name)
+	case configMapKind:
+		return api.Get[*corev1.ConfigMap](ctx, client, ref.Namespace, ref.Name)
+	case accountKind:
+		return api.Get[*corev1.ServiceAccount](ctx, client, ref.Namespace, ref.Name)
+	case claimKind:
+		return api.Get[*corev1.PersistentVolumeClaim](ctx, client, ref.Namespace, ref.Name)
+	}
+	return &metav1.PartialObjectMetadata{}, nil
 }

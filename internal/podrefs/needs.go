@@ -1,4 +1,4 @@
-// Package podrefs finds the objects, such as Secrets and claims, without which a pod cannot start.
+// Package podrefs finds the objects, such as Secrets and claims, without which a pod cannot start. It uses workflow.
 package podrefs
 
 import (
@@ -56,7 +56,7 @@ type Need struct {
 type needs []Need
 
 func (n *needs) add(kind, name string, optional *bool, how string) {
-	if name != "" && (optional == nil || !*optional) {
+	if name != "" && !ptr.Deref(optional, false) {
 		*n = append(*n, Need{Kind: kind, Name: name, How: how})
 	}
 }

@@ -35,7 +35,8 @@ func stage(path string, content []byte, finish func(temp, path string) error) er
 		return about(path, err)
 	}
 	_, err = temp.Write(content)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+	err = errors.Join(err, temp.Sync(), temp.Close())
+	if err == nil {
 		err = finish(temp.Name(), path)
 	}
 	if err != nil {

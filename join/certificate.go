@@ -10,10 +10,12 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
@@ -39,7 +41,8 @@ func (c *Credentials) obtain(ctx context.Context, config *rest.Config, opts Opti
 	}
 
 	opts.Progress("waiting for CSR " + csr.Name + " to be approved and signed")
-	if csr, err = follow(ctx, client, csr, opts.Progress); err == nil {
+	csr, err = follow(ctx, client, csr, opts.Progress)
+	if err == nil {
 		err = c.setKeyPair(csr.Status.Certificate, key)
 	}
 	if err != nil {
@@ -112,9 +115,87 @@ func monitorClusterAPI(ctx context.Context, client kubernetes.Interface, progres
 		if ctx.Err() != nil {
 			return down
 		}
-		was := down
-		if down = apierrors.IsServiceUnavailable(err); down && !was {
+		unavailable := apierrors.IsServiceUnavailable(err)
+		if unavailable && !down {
 			progress(clusterAPIDown)
 		}
+		down = unavailable
 	}
+}
+
+// RenewOptions are the choices in a renewal. The zero value will do.
+type RenewOptions struct {
+	// CA, in PEM, takes the place of the CAs that cluster-info publishes.
+	CA []byte
+	// Validity, Timeout and Progress are as in [Options].
+	Validity, Timeout time.Duration
+	Progress          func(message string)
+}
+
+// Renew returns new, proven credentials: another key and certificate, and the
+// CAs that the control plane publishes now. It needs no token, since it asks as
+// the agent, over TLS that c's CAs verify. c stays good until it expires.
+func (c Credentials) Renew(ctx context.Context, renew RenewOptions) (Credentials, error) {
+	var caErr error
+	if len(renew.CA) > 0 {
+		var info clusterinfo.Info
+		// Only the CA is in question; the address is the kubeconfig's, whatever its form.
+		info, caErr = clusterinfo.Info{Server: "karmada.example", CA: renew.CA}.Normalize()
+		c.CA = info.CA
+	}
+	opts, err := Options{Validity: renew.Validity, Timeout: renew.Timeout, Progress: renew.Progress}.withDefaults(caErr)
+	if err != nil {
+		return Credentials{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+	defer cancel()
+
+	c, err = c.Verify(ctx)
+	if err != nil {
+		return Credentials{}, err
+	}
+	if !c.MayRenew && c.Unreviewed == "" {
+		return Credentials{}, mark(ErrMayNotAsk, errors.New("the control plane does not approve renewals: it lacks its bootstrap objects"))
+	}
+	config, err := c.RESTConfig()
+	if err != nil {
+		return Credentials{}, err
+	}
+	if len(renew.CA) == 0 {
+		configMap, err := c.published(ctx)
+		if err != nil {
+			return Credentials{}, err
+		}
+		info, err := clusterinfo.FromConfigMap(configMap)
+		if len(info.CA) == 0 {
+			return Credentials{}, err
+		}
+		c.CA = info.CA
+		if err := c.tryRoute(ctx, c.CA); err != nil {
+			return Credentials{}, fmt.Errorf("the CAs in cluster-info would cut the agent off: %w", err)
+		}
+	}
+	if err := c.obtain(ctx, config, opts); err != nil {
+		return Credentials{}, err
+	}
+	c, err = c.Verify(ctx)
+	if err != nil {
+		// The text is kept and ErrRejected is not, since the old certificate still works.
+		return Credentials{}, mark(ErrUnproven, errors.New("the new certificate does not work: "+c.Unreviewed))
+	}
+	return c, nil
+}
+
+// published reads cluster-info anonymously, as Karmada's own objects allow, or else as the agent.
+func (c Credentials) published(ctx context.Context) (*corev1.ConfigMap, error) {
+	configMap, err := c.readInfo(ctx, c.anonymous(c.CA))
+	if errors.Is(err, ErrNoDiscovery) {
+		// Verify has seen that there is a key.
+		config, _ := c.RESTConfig()
+		configMap, err = c.readInfo(ctx, config)
+		if errors.Is(err, ErrNoDiscovery) {
+			err = mark(ErrNoDiscovery, errors.New("neither the agent nor anonymous users may read cluster-info, so give the CAs themselves"))
+		}
+	}
+	return configMap, err
 }

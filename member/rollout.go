@@ -5,15 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
@@ -25,18 +29,18 @@ import (
 // its agent has died, and an old pod keeps it Ready while a new one fails. So the
 // proof is in the agent's two Leases: a new process leads, and has sent a heartbeat.
 type rollout struct {
-	member, controlPlane kubernetes.Interface
-	before, next         Agent
-	wait                 time.Duration
-	leases               leases
+	controlPlane kubernetes.Interface
+	before, next Agent
+	wait         time.Duration
+	leases       leases
 }
 
 // leases are the agent's on the control plane. One that does not exist is empty.
 type leases struct{ leader, heartbeat coordinationv1.LeaseSpec }
 
-// begin notes how things stand before the agent is changed.
-func begin(ctx context.Context, member, controlPlane kubernetes.Interface, before, next Agent, wait time.Duration) (r rollout, err error) {
-	r = rollout{member: member, controlPlane: controlPlane, before: before, next: next, wait: wait}
+// beginRollout reads the Leases before the agent is changed.
+func beginRollout(ctx context.Context, controlPlane kubernetes.Interface, before, next Agent, wait time.Duration) (r rollout, err error) {
+	r = rollout{controlPlane: controlPlane, before: before, next: next, wait: wait}
 	if wait > 0 {
 		r.leases, err = r.readLeases(ctx)
 	}
@@ -45,8 +49,7 @@ func begin(ctx context.Context, member, controlPlane kubernetes.Interface, befor
 
 func (r rollout) readLeases(ctx context.Context) (leases, error) {
 	read := func(namespace, name string) (coordinationv1.LeaseSpec, error) {
-		ref := workflow.Ref{Group: coordinationv1.GroupName, Resource: "leases", Kind: "Lease", Namespace: namespace, Name: name}
-		lease, err := get(ctx, r.controlPlane.CoordinationV1().Leases(namespace).Get, ref)
+		lease, err := api.Find[*coordinationv1.Lease](ctx, r.controlPlane, namespace, name)
 		return ptr.Deref(lease, coordinationv1.Lease{}).Spec, err
 	}
 	name := r.next.Options.ClusterName
@@ -67,7 +70,7 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 		return nil
 	}
 	agent := r.next
-	deployment, err := getDeployment(ctx, r.member, agent.Options.Namespace)
+	deployment, err := agent.getDeployment(ctx)
 	if err != nil {
 		return err
 	}
@@ -95,11 +98,19 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 
 	var last string
 	err = request.Poll(ctx, r.wait, func(ctx context.Context) error {
-		err := r.ready(ctx)
+		deployment, err := agent.getDeployment(ctx)
+		if err != nil {
+			return err
+		}
+		if deployment == nil {
+			return request.Stop(errors.New("the agent's Deployment was deleted"))
+		}
+		agent.Deployment = deployment
+		err = r.ready(ctx, deployment)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		if problems := PodProblems(ctx, r.member, agent.Options.Namespace); len(problems) > 0 {
+		if problems := agent.PodProblems(ctx); len(problems) > 0 {
 			err = fmt.Errorf("%w: %s", err, strings.Join(problems, "; "))
 		}
 		if err.Error() != last {
@@ -116,14 +127,7 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 }
 
 // ready returns what is still missing.
-func (r rollout) ready(ctx context.Context) error {
-	deployment, err := getDeployment(ctx, r.member, r.next.Options.Namespace)
-	if err != nil {
-		return err
-	}
-	if deployment == nil {
-		return request.Stop(errors.New("the agent's Deployment was deleted"))
-	}
+func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error {
 	restarted := r.before.Deployment == nil || !equality.Semantic.DeepEqual(r.before.Deployment.Spec.Template, deployment.Spec.Template)
 	cluster, err := clusters.Get(ctx, r.controlPlane, r.next.Options.ClusterName)
 	if err != nil {
@@ -133,7 +137,7 @@ func (r rollout) ready(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := argumentsOf(agentContainer(&deployment.Spec.Template.Spec))
+	args := argumentsOf(&deployment.Spec.Template.Spec)
 	old, elects := r.leases, now.leader.AcquireTime != nil && args.value(flagLeaderElect) != "false"
 	switch status := deployment.Status; {
 	case cluster == nil:
@@ -153,4 +157,74 @@ func (r rollout) ready(ctx context.Context) error {
 		return errors.New(redact.Line(fmt.Sprintf("the Cluster is not Ready (%s)", cmp.Or(ready.Message, "it has no status yet"))))
 	}
 	return nil
+}
+
+// PodProblems returns a line for each thing that keeps the agent's pods from
+// running, such as an image that cannot be pulled or the last words of a crash.
+// What it cannot read is a line too. It returns none if all pods are ready.
+func (a Agent) PodProblems(ctx context.Context) []string {
+	deployment := a.Deployment
+	if deployment == nil {
+		return []string{"the agent's Deployment does not exist"}
+	}
+	if ptr.Deref(deployment.Spec.Replicas, 1) == 0 {
+		return []string{"the agent is scaled to 0 replicas"}
+	}
+	var problems []string
+	if deployment.Spec.Paused {
+		problems = append(problems, "the agent's Deployment is paused")
+	}
+	for _, condition := range deployment.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			problems = append(problems, "a pod cannot be created: "+redact.Line(condition.Message))
+		}
+	}
+	hasPod := false
+	selector := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)}
+	err := api.List(ctx, a.client, deployment.Namespace, selector, func(pod *corev1.Pod) {
+		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
+			return
+		}
+		hasPod = true
+		if problem := podProblem(pod); problem != "" {
+			problems = append(problems, "pod "+pod.Name+" "+redact.Line(problem))
+		}
+	})
+	if err != nil {
+		return append(problems, "the agent's pods cannot be read: "+redact.Line(err.Error()))
+	}
+	if !hasPod && problems == nil {
+		return []string{"the agent has no pod"}
+	}
+	return problems
+}
+
+func podProblem(pod *corev1.Pod) string {
+	for _, condition := range pod.Status.Conditions {
+		switch {
+		case condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue:
+			return ""
+		case condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse:
+			return "cannot be scheduled: " + condition.Message
+		}
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		exit, waiting := status.State.Terminated, status.State.Waiting
+		if exit == nil && !status.Ready && (waiting == nil || waiting.Reason == "CrashLoopBackOff") {
+			exit = status.LastTerminationState.Terminated
+		}
+		switch {
+		case exit != nil && exit.ExitCode != 0:
+			lines := strings.Split(strings.TrimSpace(exit.Message), "\n")
+			return strings.TrimSuffix(fmt.Sprintf("exited with %d (%s): %s", exit.ExitCode, exit.Reason, lines[len(lines)-1]), ": ")
+		case waiting != nil && waiting.Message != "":
+			return fmt.Sprintf("is in %s: %s", waiting.Reason, waiting.Message)
+		case waiting != nil:
+			return "is in " + waiting.Reason
+		}
+	}
+	if pod.Status.Phase == corev1.PodRunning {
+		return "runs, and is not ready"
+	}
+	return "is pending"
 }

@@ -11,9 +11,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
@@ -37,7 +37,7 @@ func (c Credentials) Verify(ctx context.Context) (Credentials, error) {
 	defer cancel()
 	config, err := c.RESTConfig()
 	if err == nil {
-		err = settle(ctx, func() error { return c.route().Prove(ctx, c.CA, c.Certificate, config.KeyData) })
+		err = whileUnreachable(ctx, func() error { return c.route().Prove(ctx, c.CA, c.Certificate, config.KeyData) })
 	}
 	if errors.Is(err, route.ErrRejected) || errors.Is(err, route.ErrNotPassedOn) {
 		err = mark(ErrRejected, err)
@@ -47,15 +47,15 @@ func (c Credentials) Verify(ctx context.Context) (Credentials, error) {
 		c.Unreviewed = err.Error()
 		return c, fmt.Errorf("%w: %w", ErrUnproven, err)
 	}
-	if err := c.review(ctx, config); err != nil {
+	if err := c.review(ctx); err != nil {
 		c.Unreviewed = err.Error()
 	}
 	return c, nil
 }
 
 // review asks the server, as the agent, what the agent may do.
-func (c *Credentials) review(ctx context.Context, config *rest.Config) error {
-	client, err := kubernetes.NewForConfig(config)
+func (c *Credentials) review(ctx context.Context) error {
+	client, err := c.Client()
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,8 @@ func (c *Credentials) review(ctx context.Context, config *rest.Config) error {
 	}
 	// The outer context goes to the requests, so that a slow one is not taken for a missing right.
 	_ = request.Poll(ctx, rightsTimeout, func(context.Context) error {
-		if c.Lacks, err = lacks(nil); err == nil && len(c.Lacks) == 0 && added != nil {
+		c.Lacks, err = lacks(nil)
+		if err == nil && len(c.Lacks) == 0 && added != nil {
 			c.LacksAdded, err = lacks(added)
 		}
 		if len(c.Lacks)+len(c.LacksAdded) > 0 {
@@ -81,8 +82,8 @@ func (c *Credentials) review(ctx context.Context, config *rest.Config) error {
 		if err != nil {
 			return err
 		}
-		marks := rules.Expand([]rbacv1.PolicyRule{agentuser.MarkRule(c.User, c.ClusterName)})
-		c.Removed = len(rules.Without(marks, have)) < len(marks)
+		removed := agentuser.RemovedIn(have)
+		c.Removed = removed.Has(c.User) || removed.Has(c.ClusterName)
 	}
 	forRenewal, err := lacking(ctx, client, rbac.CertificateRotation())
 	c.MayRenew = err == nil && len(forRenewal) == 0
@@ -121,7 +122,7 @@ func lacking(ctx context.Context, client kubernetes.Interface, task workflow.Tas
 		if err != nil {
 			return nil, err
 		}
-		for _, line := range rules.Describe(rules.Uncovered(rules.Expand(want), have)) {
+		for _, line := range rules.Lines(rules.Missing(have, want)) {
 			if obj.GetNamespace() != "" {
 				line += " in " + obj.GetNamespace()
 			}
@@ -131,18 +132,14 @@ func lacking(ctx context.Context, client kubernetes.Interface, task workflow.Tas
 	return lacks, nil
 }
 
-func granted(ctx context.Context, client kubernetes.Interface, namespace string) ([]rules.Atom, error) {
-	var have []rbacv1.PolicyRule
-	err := workflow.Do(ctx, "create", workflow.Ref{Group: authorizationv1.GroupName, Resource: "selfsubjectrulesreviews"}, func() error {
-		ask := &authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: namespace}}
-		review, err := client.AuthorizationV1().SelfSubjectRulesReviews().Create(ctx, ask, metav1.CreateOptions{})
-		if err != nil {
-			return err
-		}
-		for _, r := range review.Status.ResourceRules {
-			have = append(have, rbacv1.PolicyRule{Verbs: r.Verbs, APIGroups: r.APIGroups, Resources: r.Resources, ResourceNames: r.ResourceNames})
-		}
-		return nil
-	})
-	return rules.Expand(have), err
+// granted returns the caller's rules in a namespace, with those that are cluster-wide.
+func granted(ctx context.Context, client kubernetes.Interface, namespace string) (have []rbacv1.PolicyRule, err error) {
+	review, err := api.Create(ctx, client, &authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: namespace}})
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range review.Status.ResourceRules {
+		have = append(have, rbacv1.PolicyRule{Verbs: r.Verbs, APIGroups: r.APIGroups, Resources: r.Resources, ResourceNames: r.ResourceNames})
+	}
+	return have, nil
 }

@@ -12,20 +12,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/identify"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // Agent is what a member has of an agent, whoever installed it.
 type Agent struct {
-	// Options are those that the Deployment and the Secret show, but for ExtraArgs.
+	// Options are those that the Deployment and the Secret show, except ExtraArgs.
 	Options Options
 	// ID is the UID of the member's kube-system namespace, by which Karmada knows the cluster.
 	ID string
@@ -42,9 +41,13 @@ type Agent struct {
 	Credentials    join.Credentials
 	CredentialsErr error
 
-	// args are the agent's flags, and addedArg is one that its Cluster calls for.
+	// client is the member's.
+	client kubernetes.Interface
+	// args are the agent's flags. addedArg is a flag that its Cluster calls for; see withheld.
 	args     arguments
 	addedArg string
+	// keepStopped leaves a Deployment that is new, or has no replicas, without a pod.
+	keepStopped bool
 	// source is where its kubeconfig is. hasSecret is true if that key exists, and sharesSecret if others do.
 	source                  secretKey
 	hasSecret, sharesSecret bool
@@ -69,40 +72,40 @@ func read(ctx context.Context, client kubernetes.Interface, namespace, clusterNa
 	if err := dnslabel.Check("namespace", namespace); err != nil {
 		return Agent{}, invalid(err)
 	}
-	if isKarmada, saw, err := clusters.Identify(ctx, client); err != nil || isKarmada {
+	if isKarmada, saw, err := identify.Karmada(ctx, client); err != nil || isKarmada {
 		return Agent{}, cmp.Or(err, fmt.Errorf("%w: %s", join.ErrNotMember, saw))
 	}
-	agent := Agent{Options: Options{Namespace: namespace}, LeaseNamespace: karmada.SystemNamespace}
-	system, err := get(ctx, client.CoreV1().Namespaces().Get, namespaceRef(metav1.NamespaceSystem))
+	system, err := api.Find[*corev1.Namespace](ctx, client, "", metav1.NamespaceSystem)
 	if err != nil {
 		return Agent{}, err
 	}
+	bare := Agent{Options: Options{Namespace: namespace}, LeaseNamespace: karmada.SystemNamespace, client: client}
 	if system != nil {
-		agent.ID = string(system.UID)
+		bare.ID = string(system.UID)
 	}
-	if err := agent.readSecret(ctx, client, ownSource); err != nil {
+	agent, err := bare.withSecret(ctx, ownSource)
+	if err != nil {
 		return Agent{}, err
 	}
-	deployment, err := findDeployment(ctx, client, namespace, cmp.Or(clusterName, agent.Options.ClusterName))
+	deployment, err := agent.findDeployment(ctx, cmp.Or(clusterName, agent.Options.ClusterName))
 	if deployment == nil {
 		return agent, err
 	}
 	if source := mountedKubeconfig(&deployment.Spec.Template.Spec); source != ownSource {
-		if err := agent.readSecret(ctx, client, source); err != nil {
-			return Agent{}, err
-		}
+		agent, err = bare.withSecret(ctx, source)
 	}
 	agent.setDeployment(deployment)
-	return agent, nil
+	return agent, err
 }
 
-func (a *Agent) readSecret(ctx context.Context, client kubernetes.Interface, source secretKey) error {
-	ref := secretRef(a.Options.Namespace, source.name)
-	secret, err := get(ctx, client.CoreV1().Secrets(ref.Namespace).Get, ref)
-	*a = Agent{Options: Options{Namespace: ref.Namespace}, ID: a.ID, LeaseNamespace: a.LeaseNamespace, source: source}
+// withSecret returns a with the credentials in source.
+func (a Agent) withSecret(ctx context.Context, source secretKey) (Agent, error) {
+	a.source = source
+	ref := api.Ref(secret(a.Options.Namespace, source.name))
+	secret, err := api.Find[*corev1.Secret](ctx, a.client, ref.Namespace, ref.Name)
 	if secret == nil {
 		a.CredentialsErr = fmt.Errorf("%w: %s does not exist", ErrNoCredentials, ref)
-		return err
+		return a, err
 	}
 	a.SecretName = ref.Name
 	_, a.hasSecret = secret.Data[source.key]
@@ -119,7 +122,7 @@ func (a *Agent) readSecret(ctx context.Context, client kubernetes.Interface, sou
 		a.CredentialsErr = fmt.Errorf("%w: key %s of %s: %w", ErrNoCredentials, source.key, ref, err)
 	}
 	a.Options.ClusterName, a.Options.ClusterNamespace, a.Options.ProxyURL = a.Credentials.ClusterName, a.Credentials.ClusterNamespace, a.Credentials.ProxyURL
-	return nil
+	return a, nil
 }
 
 func (a *Agent) setDeployment(deployment *appsv1.Deployment) {
@@ -129,7 +132,7 @@ func (a *Agent) setDeployment(deployment *appsv1.Deployment) {
 	for _, secret := range pod.ImagePullSecrets {
 		o.PullSecrets = append(o.PullSecrets, secret.Name)
 	}
-	args := argumentsOf(container)
+	args := argumentsOf(pod)
 	o.Image, o.ClusterName = container.Image, cmp.Or(args.value(flagClusterName), o.ClusterName)
 	o.ClusterNamespace = cmp.Or(args.value(flagClusterNamespace), karmada.ClusterNamespace)
 	o.Provider, o.Region, o.Zones = args.value(flagProvider), args.value(flagRegion), args.list(flagZones)
@@ -143,30 +146,29 @@ func (a *Agent) setDeployment(deployment *appsv1.Deployment) {
 		claim = "lacks the names that `karmadactl register` and this library use, and mounts the Secret " + a.source.name
 	}
 	if claim != "" {
-		a.Foreign = fmt.Errorf("%w: %s %s", ErrForeignAgent, deploymentRef(o.Namespace, deployment.Name), claim)
+		a.Foreign = fmt.Errorf("%w: %s %s", ErrForeignAgent, api.Ref(deployment), claim)
 	}
 }
 
 // checkOurs refuses to write an agent whose objects are another installer's. A binding can outlive its Deployment.
-func (a Agent) checkOurs(ctx context.Context, client kubernetes.Interface) error {
+func (a Agent) checkOurs(ctx context.Context) error {
 	if a.Foreign != nil {
 		return a.Foreign
 	}
-	ref := bindingRef(karmada.AgentName)
-	binding, err := get(ctx, client.RbacV1().ClusterRoleBindings().Get, ref)
+	binding, err := api.Find[*rbacv1.ClusterRoleBinding](ctx, a.client, "", karmada.AgentName)
 	if binding == nil {
 		return err
 	}
-	others, err := a.otherAgents(ctx, client)
+	others, err := a.otherAgents(ctx)
 	if claim := bindingClaim(binding, others); claim != "" {
-		return fmt.Errorf("%w: %s %s", ErrForeignAgent, ref, claim)
+		return fmt.Errorf("%w: %s %s", ErrForeignAgent, api.Ref(binding), claim)
 	}
 	return err
 }
 
 // otherAgents returns the Deployments of all agents but the one with our name and namespace.
-func (a Agent) otherAgents(ctx context.Context, client kubernetes.Interface) ([]*appsv1.Deployment, error) {
-	agents, err := listAgents(ctx, client)
+func (a Agent) otherAgents(ctx context.Context) ([]*appsv1.Deployment, error) {
+	agents, err := listAgents(ctx, a.client)
 	return slices.DeleteFunc(agents, func(d *appsv1.Deployment) bool {
 		return d.Namespace == a.Options.Namespace && d.Name == karmada.AgentName
 	}), err
@@ -177,21 +179,16 @@ func bindingClaim(binding *rbacv1.ClusterRoleBinding, others []*appsv1.Deploymen
 	for _, other := range others {
 		account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: other.Namespace, Name: other.Spec.Template.Spec.ServiceAccountName}
 		if slices.Contains(binding.Subjects, account) {
-			return "serves the agent in " + deploymentRef(other.Namespace, other.Name).String()
+			return "serves the agent in " + api.Ref(other).String()
 		}
 	}
 	return clusters.Claim(binding)
 }
 
-func bindingRef(name string) workflow.Ref {
-	return workflow.Ref{Group: rbacv1.GroupName, Resource: "clusterrolebindings", Kind: "ClusterRoleBinding", Name: name}
-}
-
 // mountedKubeconfig follows the agent's flag to its Secret. Where that leads nowhere, it returns our own.
 func mountedKubeconfig(pod *corev1.PodSpec) secretKey {
-	container := agentContainer(pod)
-	file := argumentsOf(container).value(flagKubeconfig)
-	for _, mount := range container.VolumeMounts {
+	file := argumentsOf(pod).value(flagKubeconfig)
+	for _, mount := range agentContainer(pod).VolumeMounts {
 		below, mounted := strings.CutPrefix(file+"/", path.Clean(mount.MountPath)+"/")
 		for _, volume := range pod.Volumes {
 			if !mounted || volume.Name != mount.Name || volume.Secret == nil {
@@ -209,18 +206,24 @@ func mountedKubeconfig(pod *corev1.PodSpec) secretKey {
 	return ownSource
 }
 
-// findDeployment returns the agent's Deployment in a namespace, or nil. An agent with names of its
-// own that runs as another cluster than clusterName, if that is given, serves another control plane.
-func findDeployment(ctx context.Context, client kubernetes.Interface, namespace, clusterName string) (*appsv1.Deployment, error) {
-	if deployment, err := getDeployment(ctx, client, namespace); deployment != nil || err != nil {
+// getDeployment returns the Deployment with our name, or nil.
+func (a Agent) getDeployment(ctx context.Context) (*appsv1.Deployment, error) {
+	return api.Find[*appsv1.Deployment](ctx, a.client, a.Options.Namespace, karmada.AgentName)
+}
+
+// findDeployment returns the agent's Deployment under any name, or nil. If clusterName is
+// given, it ignores an agent of another cluster name, which serves another control plane.
+func (a Agent) findDeployment(ctx context.Context, clusterName string) (*appsv1.Deployment, error) {
+	namespace := a.Options.Namespace
+	if deployment, err := a.getDeployment(ctx); deployment != nil || err != nil {
 		return deployment, err
 	}
-	agents, err := listAgents(ctx, client)
+	agents, err := listAgents(ctx, a.client)
 	var elsewhere error
 	for _, agent := range agents {
-		runsAs := argumentsOf(agentContainer(&agent.Spec.Template.Spec)).value(flagClusterName)
+		runsAs := argumentsOf(&agent.Spec.Template.Spec).value(flagClusterName)
 		switch {
-		// One with our name has our ClusterRoleBinding too, of which a cluster has one.
+		// An agent with our Deployment's name is never ignored, since it would share our ClusterRoleBinding.
 		case agent.Name != karmada.AgentName && clusterName != "" && runsAs != clusterName:
 		case agent.Namespace == namespace:
 			return agent, nil
@@ -231,17 +234,88 @@ func findDeployment(ctx context.Context, client kubernetes.Interface, namespace,
 	return nil, cmp.Or(err, elsewhere)
 }
 
-// listAgents returns the member's Deployments that run karmada-agent, which it tells by its flags.
+// listAgents returns the member's Deployments that have karmada-agent's flags.
 func listAgents(ctx context.Context, client kubernetes.Interface) (agents []*appsv1.Deployment, err error) {
-	err = workflow.Do(ctx, "list", deploymentRef("", ""), func() error {
-		agents = nil
-		return request.EachItem(ctx, client.AppsV1().Deployments(metav1.NamespaceAll).List, func(item runtime.Object) {
-			deployment := item.(*appsv1.Deployment)
-			args := argumentsOf(agentContainer(&deployment.Spec.Template.Spec))
-			if args.value(flagKubeconfig) != "" && args.value(flagClusterName) != "" {
-				agents = append(agents, deployment.DeepCopy())
-			}
-		})
+	err = api.List(ctx, client, metav1.NamespaceAll, metav1.ListOptions{}, func(deployment *appsv1.Deployment) {
+		args := argumentsOf(&deployment.Spec.Template.Spec)
+		if args.value(flagKubeconfig) != "" && args.value(flagClusterName) != "" {
+			agents = append(agents, deployment)
+		}
 	})
 	return agents, err
+}
+
+// Describe returns what an agent with these options would write into its
+// Cluster, for join.Options.Cluster. [Join] does this by itself.
+func Describe(ctx context.Context, client kubernetes.Interface, opts Options) (join.Cluster, error) {
+	if err := opts.Validate(); err != nil {
+		return join.Cluster{}, err
+	}
+	live, err := read(ctx, client, opts.Namespace, opts.ClusterName)
+	if err != nil {
+		return join.Cluster{}, err
+	}
+	return join.Cluster(live.merge(opts).cluster(live.ID)), nil
+}
+
+// with returns the agent as it will be once opts are applied, except for its credentials.
+func (a Agent) with(opts Options) (Agent, error) {
+	a.Options = a.merge(opts)
+	if a.Options.Image == "" {
+		return Agent{}, invalid(ErrNoImage)
+	}
+	a.args = parseArguments(a.Options.command(a.args))
+	a.LeaseNamespace = cmp.Or(a.args.value(flagLeaseNamespace), karmada.SystemNamespace)
+	return a, nil
+}
+
+// merge fills the empty fields of opts from the live agent. Only a new agent gets the client's
+// address as its endpoint: an agent that registered without an endpoint would exit if it had to add one.
+func (a Agent) merge(opts Options) Options {
+	live := a.Options
+	if a.Deployment == nil {
+		live.APIEndpoint = endpointOf(a.client)
+	}
+	opts.Namespace, opts.Image = live.Namespace, cmp.Or(opts.Image, live.Image)
+	opts.ClusterName, opts.ClusterNamespace = cmp.Or(opts.ClusterName, live.ClusterName), cmp.Or(opts.ClusterNamespace, live.ClusterNamespace)
+	opts.Provider, opts.Region = cmp.Or(opts.Provider, live.Provider), cmp.Or(opts.Region, live.Region)
+	opts.APIEndpoint, opts.APIProxy = cmp.Or(opts.APIEndpoint, live.APIEndpoint), cmp.Or(opts.APIProxy, live.APIProxy)
+	opts.ProxyURL = cmp.Or(opts.ProxyURL, live.ProxyURL)
+	opts.Zones, opts.PullSecrets, opts.Tolerations = orLive(opts.Zones, live.Zones), orLive(opts.PullSecrets, live.PullSecrets), orLive(opts.Tolerations, live.Tolerations)
+	if opts.Resources.Requests == nil {
+		opts.Resources.Requests = live.Resources.Requests
+	}
+	if opts.Resources.Limits == nil {
+		opts.Resources.Limits = live.Resources.Limits
+	}
+	return opts
+}
+
+func orLive[T any](given, live []T) []T {
+	if given == nil {
+		return live
+	}
+	return given
+}
+
+// checkSame refuses to turn a live agent into that of another name or control plane by accident.
+func (a Agent) checkSame(name, server string) error {
+	switch {
+	case a.Options.ClusterName != "" && a.Options.ClusterName != name:
+		return fmt.Errorf("%w: it is %q, not %q", ErrOtherAgent, a.Options.ClusterName, name)
+	case a.CredentialsErr == nil && a.Credentials.Server != server:
+		return fmt.Errorf("%w: its control plane is %q, not %q", ErrOtherAgent, a.Credentials.Server, server)
+	}
+	return nil
+}
+
+// endpointOf returns the URL that a client dials, or nothing for a fake clientset.
+func endpointOf(client kubernetes.Interface) string {
+	restClient := client.Discovery().RESTClient()
+	if restClient == nil {
+		return ""
+	}
+	u := restClient.Get().URL()
+	u.User, u.RawQuery = nil, ""
+	return strings.TrimSuffix(u.String(), "/")
 }
