@@ -76,11 +76,11 @@ func TestEveryChoiceHoldsUntilItsDefaultIsNamed(t *testing.T) {
 		ensure(t, s, bootstrap.Config{ClusterInfo: &clusterinfo.Options{}})
 		ensure(t, s, cfg)
 		tu.Equal(t, s.take().Writes(), 0)
-		tu.Equal(t, tu.Must(bootstrap.Drift(t.Context(), s))(t).Changed(), false)
+		tu.Equal(t, tu.Must(bootstrap.Ensure(t.Context(), s, bootstrap.Config{ClusterInfo: &clusterinfo.Options{}}, workflow.DryRun()))(t).Changed(), false)
 
 		// The record restores the objects, and the objects show what a lost record held.
 		s.deleteConfigMap(t, "kube-public", "cluster-info")
-		tu.Contains(t, tu.Must(bootstrap.Drift(t.Context(), s))(t).String(), "cluster-info created")
+		tu.Contains(t, tu.Must(bootstrap.Ensure(t.Context(), s, bootstrap.Config{ClusterInfo: &clusterinfo.Options{}}, workflow.DryRun()))(t).String(), "cluster-info created")
 		ensure(t, s, s.plain)
 		s.deleteConfigMap(t, "kube-system", "karmada-bootstrap-generator")
 		again := s.plain

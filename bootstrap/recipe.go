@@ -5,6 +5,10 @@ import (
 	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -87,9 +91,9 @@ func (c Config) clusterInfo() (check []workflow.Task, publish workflow.Task) {
 	declared := inner
 	if rules := c.AgentRules.String(); rules != "" {
 		// A run copies the rules from the record. For YAML, workflow.Render joins this ConfigMap with the other.
-		annotated := bareClusterInfo()
-		annotated.Annotations = map[string]string{choices.AgentRulesAnnotation: rules}
-		declared = append(declared, workflow.Objects(name, annotated))
+		declared = append(declared, workflow.Objects(name, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo, Annotations: map[string]string{choices.AgentRulesAnnotation: rules},
+		}}))
 	}
 	// preview stays empty unless the server has to be asked. A dry run writes nothing in any case.
 	preview := workflow.OncePerRun(func(ctx context.Context, step *workflow.Step) (workflow.Report, error) {

@@ -91,7 +91,7 @@ func (d *decision) endpoint() string {
 	if len(ownCA) == 0 {
 		ownCA = d.named.CA
 	}
-	if len(d.published.CA) == 0 || nested(ownCA, d.published.CA) || nested(ownCA, d.chosen.CA) {
+	if len(d.published.CA) == 0 || holdsCA(ownCA, d.published.CA) || holdsCA(d.chosen.CA, ownCA) {
 		return own
 	}
 	d.warnings = append(d.warnings, fmt.Sprintf("cluster-info keeps the endpoint %s, since this run's own, %s, is under another CA", published, own))
@@ -116,9 +116,6 @@ func (d *decision) ca(endpoint string) []byte {
 	}
 	return published
 }
-
-// nested reports whether either bundle holds the other.
-func nested(a, b []byte) bool { return holdsCA(a, b) || holdsCA(b, a) }
 
 // hostPort and pinsOf give nothing for a value that does not parse.
 func hostPort(endpoint string) string {

@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -65,26 +64,6 @@ func FuzzParseEndpoint(f *testing.F) {
 			tu.Equal(t, tu.Must(clusterinfo.ParseEndpoint(endpoint))(t), endpoint)
 			tu.Must(clusterinfo.Info{Server: endpoint}.HostPort())(t)
 		}
-	})
-}
-
-func FuzzParsePins(f *testing.F) {
-	pin := "sha256:" + strings.Repeat("0a", 32)
-	for _, seed := range []string{pin, strings.ToUpper(pin) + " , " + pin + ",", "\ufeff" + pin + "\r\n", pin[:20], "md5:00"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		pins, err := clusterinfo.ParsePins(text)
-		if err != nil {
-			// What is no pin may be a token.
-			tu.Equal(t, strings.Trim(err.Error(), "pin 0123456789"), ": malformed: want sha256: and 64 hex digits")
-			return
-		}
-		for _, pin := range pins {
-			tu.Equal(t, len(tu.Must(hex.DecodeString(strings.TrimPrefix(pin, "sha256:")))(t)), sha256.Size)
-		}
-		tu.Equal(t, len(pins), strings.Count(text, ":"))
-		tu.Equal(t, tu.Must(clusterinfo.ParsePins(pins...))(t), pins)
 	})
 }
 

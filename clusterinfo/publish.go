@@ -17,10 +17,10 @@ import (
 type Options struct {
 	// Default, such as [DefaultFrom] gives, is for what nobody has chosen. Either field may be empty.
 	//
-	// A default fills in what is neither chosen nor published. Its endpoint replaces an in-cluster
-	// name, or an earlier default that reaches no further, provided that it is under the published CA.
-	// Its CA replaces a part of its own bundle; at the published endpoint, also a CA that lacks it; and
-	// there or at an in-cluster name, an earlier default.
+	// A default fills in what is neither chosen nor published. Its endpoint replaces an in-cluster name,
+	// or an earlier default that reaches no further, unless it comes with another CA. Its CA replaces a part
+	// of its own bundle and, only if its endpoint is the published one, an earlier default or a bundle that
+	// lacks it; for an earlier default, an in-cluster name will also do.
 	Default Info
 	// ResetEndpoint and ResetCA forget a choice, and publish the default.
 	ResetEndpoint, ResetCA bool

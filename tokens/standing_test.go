@@ -31,7 +31,7 @@ func countTokens(t *testing.T, client kubernetes.Interface) int {
 }
 
 func TestLongAThousandPassesLeaveAtMostTwoTokens(t *testing.T) {
-	// LATER tu.Long(t)
+	tu.Long(t)
 	passesLeaveAtMostTwoTokens(t, 1000, 35)
 }
 
@@ -70,7 +70,7 @@ func passesLeaveAtMostTwoTokens(t *testing.T, passes, wantTokens int) {
 }
 
 func TestRacingReplicasSettleOnOneToken(t *testing.T) {
-	// LATER tu.Concurrent(t)
+	tu.Concurrent(t)
 	// client-go's fakes check no resourceVersion, so nothing can settle a race there.
 	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
 		for round := range 5 {
