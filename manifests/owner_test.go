@@ -2,6 +2,8 @@ package manifests_test
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"testing"
 	"testing/synctest"
 
@@ -74,9 +76,10 @@ func TestUndoTakesBackOnlyNewManifests(t *testing.T) {
 
 func TestATaskDeclaresItsRBACTyped(t *testing.T) {
 	task := manifests.Task("app", nil, read(t, addon+"---\n{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}"), manifests.Options{Namespace: "ns"})
-	_, err := task.Objects()
+	_, err := workflow.Render(io.Discard, []workflow.Task{task})
 	tu.Equal(t, errors.Is(err, manifests.ErrUnknownScope), true)
-	tu.Equal(t, tu.Must(task.Declared())(t)[2].(*rbacv1.ClusterRoleBinding).Subjects[0].Namespace, "ns")
+	tu.Contains(t, fmt.Sprint(tu.Must(workflow.Permissions([]workflow.Task{task}))(t)), `patch widgets "w"`, "bind clusterroles")
+	tu.Equal(t, tu.Must(task.Objects())(t)[2].(*rbacv1.ClusterRoleBinding).Subjects[0].Namespace, "ns")
 }
 
 func TestARemovalLooksForUsersFirst(t *testing.T) {

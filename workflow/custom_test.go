@@ -3,7 +3,6 @@ package workflow_test
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -141,8 +140,12 @@ func TestCustomKinds(t *testing.T) {
 			b.edit(t, "a", func(spec map[string]any) { spec["theirs"] = "stays" })
 			tu.Equal(t, actions(run(grey, workflow.DryRun())), map[workflow.Action]int{workflow.Unchanged: 5})
 			b.edit(t, "a", func(spec map[string]any) { spec["buttons"] = int64(9) })
-			tu.Equal(t, run(with(MouseSpec{Buttons: 2})).Entries[0].Diff, []string{"- spec.buttons 9", "+ spec.buttons 2", "- spec.colour"})
-			tu.Equal(t, strings.Replace(b.edit(t, "a", nil), `"speed":5,`, "", 1), `{"buttons":2,"theirs":"stays"}`)
+			diff, spec := []string{"- spec.buttons 9", "+ spec.buttons 2", "- spec.colour"}, `{"buttons":2,"theirs":"stays"}`
+			if name == "dynamic fake" { // It keeps no managedFields.
+				diff, spec = diff[:2], `{"buttons":2,"colour":"grey","theirs":"stays"}`
+			}
+			tu.Equal(t, run(with(MouseSpec{Buttons: 2})).Entries[0].Diff, diff)
+			tu.Equal(t, strings.Replace(b.edit(t, "a", nil), `"speed":5,`, "", 1), spec)
 
 			// A CRD would take other people's objects with it.
 			all := with(MouseSpec{}, mouse("theirs", MouseSpec{}))
@@ -169,7 +172,8 @@ func TestTheServerNamesAKindsResourceAndScope(t *testing.T) {
 	_, err := workflow.Run(t.Context(), cp, with(mouse("a", MouseSpec{})))
 	tu.Fails(t, err, "does not serve this resource")
 	tu.Must(workflow.Run(t.Context(), cp, with(object(t, mouseCRD))))(t)
-	tu.Equal(t, tu.Must(workflow.Run(t.Context(), cp, with(mouse("a", MouseSpec{}))))(t).Entries[0].Resource, "mice")
+	// It is the task's server that is asked, and not the workflow's.
+	tu.Equal(t, tu.Must(workflow.Run(t.Context(), bootstraptest.New(), with(mouse("a", MouseSpec{}))))(t).Entries[0].Resource, "mice")
 	_, err = workflow.Run(t.Context(), cp, with(object(t, "example.com/v1, kind: Mouse, metadata: {name: a}")))
 	tu.Fails(t, err, "Mouse a: metadata.namespace is empty")
 }
@@ -182,7 +186,7 @@ func TestACustomKindNeedsAClientOnlyToRun(t *testing.T) {
 	tu.Must(workflow.Render(&out, declared))(t)
 	tu.Contains(t, strings.Split(out.String(), "---\n")[2], "apiVersion: example.com/v1\nkind: Mouse\n", "spec:\n  buttons: 1\n")
 	tu.Contains(t, fmt.Sprint(tu.Must(workflow.Permissions(declared))(t)),
-		`update mice "a" in namespace "default" (API group example.com)`, "list mice (API group example.com)", `delete customresourcedefinitions "mice.example.com"`, `get gateways "g"`)
+		`patch mice "a" in namespace "default" (API group example.com)`, "list mice (API group example.com)", `delete customresourcedefinitions "mice.example.com"`, `get gateways "g"`)
 }
 
 func TestARuleGetsTheTypeThatWasDeclared(t *testing.T) {
@@ -194,7 +198,8 @@ func TestARuleGetsTheTypeThatWasDeclared(t *testing.T) {
 	// The scheme supplies the kind.
 	untyped := &Mouse{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}}
 	task := workflow.ObjectWithRule("speed", untyped, func(live, next *Mouse) ([]string, error) {
-		if next.Spec.Speed = 1; live != nil {
+		next.Spec.Speed = 1
+		if live != nil {
 			next.Spec.Speed = min(live.Spec.Speed+1, 2)
 		}
 		return nil, nil
@@ -204,7 +209,8 @@ func TestARuleGetsTheTypeThatWasDeclared(t *testing.T) {
 
 	var got []workflow.Action
 	for i := range 3 {
-		if got = append(got, tu.Must(workflow.Run(t.Context(), cp, declared))(t).Entries[1].Action); i == 0 {
+		got = append(got, tu.Must(workflow.Run(t.Context(), cp, declared))(t).Entries[1].Action)
+		if i == 0 {
 			b.edit(t, "a", func(spec map[string]any) { spec["theirs"] = "stays" })
 		}
 	}
@@ -225,11 +231,33 @@ func TestADynamicFakeNeedsNoListKindsAndAnObjectNoJSONTypes(t *testing.T) {
 	}
 }
 
-func TestAFieldThatTheServerDropsIsNoChange(t *testing.T) {
+func TestAFieldThatTheSchemaLacksIsRefused(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	declared := []workflow.Task{workflow.Objects("test", object(t, mouseCRD), object(t, "example.com/v1, kind: Mouse, "+inDefault+", spec: {buttons: 1, typo: 1}")).WithClient(workflow.Dynamic(cp.Dynamic, nil))}
-	tu.Must(workflow.Run(t.Context(), cp.Client, declared))(t)
-	report := tu.Must(workflow.Run(t.Context(), cp.Client, declared))(t)
-	tu.Contains(t, report.String(), "x unchanged (the server did not store the difference)\n    + spec.typo")
-	tu.Equal(t, slices.ContainsFunc(tu.Must(workflow.Remove(t.Context(), cp.Client, declared))(t).Entries, func(e workflow.Entry) bool { return !e.Changed() }), false)
+	_, err := workflow.Run(t.Context(), cp.Client, declared)
+	tu.Fails(t, err, `patch mice "x"`, ".spec.typo: field not declared in schema", "correct that field")
+	tu.Equal(t, actions(tu.Must(workflow.Remove(t.Context(), cp.Client, declared))(t)), map[workflow.Action]int{workflow.Deleted: 1, workflow.Unchanged: 1})
+}
+
+func TestATasksClientTakesAllOfItsObjects(t *testing.T) {
+	for name, open := range customBackends {
+		t.Run(name, func(t *testing.T) {
+			host, karmada := open(t), tu.NewFake()
+			objs := append(manyRoles(3), deployment(t, "", "", ""), configMap("x", "on", "host"), object(t, mouseCRD), mouse("a", MouseSpec{}))
+			// An object of the same name on the workflow's own server is another object.
+			declared := []workflow.Task{workflow.Objects("host", objs...).WithClient(host.client), workflow.Objects("karmada", configMap("x", "on", "karmada"))}
+			var journal workflow.Journal
+			for _, want := range []workflow.Action{workflow.Created, workflow.Unchanged} {
+				tu.Equal(t, actions(tu.Must(workflow.Run(t.Context(), karmada, declared, workflow.Track(&journal)))(t)), map[workflow.Action]int{want: 8})
+			}
+			tu.Equal(t, actions(tu.Must(workflow.Remove(t.Context(), karmada, declared, workflow.DryRun()))(t)), map[workflow.Action]int{workflow.Deleted: 8})
+			tu.Equal(t, actions(tu.Must(journal.Undo(t.Context()))(t)), map[workflow.Action]int{workflow.Deleted: 8})
+			for _, request := range karmada.Take() {
+				tu.Contains(t, request, " configmaps")
+			}
+		})
+	}
+	tu.Fails(t, workflow.Validate([]workflow.Task{ownRead.WithClient(workflow.Client{})}), "WithClient is for a task of Objects")
+	tu.Fails(t, workflow.Validate([]workflow.Task{tasks(configMap("x"))[0].WithClient(workflow.Dynamic(nil, nil))}), "is nil")
 }

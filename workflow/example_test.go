@@ -94,6 +94,29 @@ func ExampleComputed() {
 	// Output: ConfigMap default/settings created
 }
 
+// Tasks share a value through a function, so that a removal has it too.
+func ExampleOncePerRun() {
+	clusterID := workflow.OncePerRun(func(ctx context.Context, step *workflow.Step) (string, error) {
+		system, err := step.Client.CoreV1().Namespaces().Get(ctx, "kube-system", metav1.GetOptions{})
+		if err != nil {
+			return "", err
+		}
+		return string(system.UID), nil
+	})
+	tasks := []workflow.Task{workflow.Computed("settings", func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
+		id, err := clusterID(ctx, step)
+		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "settings-" + id}}
+		return []workflow.Task{workflow.Objects("settings", settings)}, err
+	})}
+
+	client := fake.NewClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system", UID: "1234"}})
+	show(workflow.Run(context.Background(), client, tasks))
+	show(workflow.Remove(context.Background(), client, tasks))
+	// Output:
+	// ConfigMap default/settings-1234 created
+	// ConfigMap default/settings-1234 deleted
+}
+
 // A failed run is taken back, and what was there before stays.
 func ExampleJournal() {
 	named := func(name string) *corev1.ConfigMap {

@@ -45,7 +45,7 @@ var ordinary = []string{
 	"v1, kind: PersistentVolumeClaim, " + inDefault + ", spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}",
 	"apps/v1, kind: Deployment, " + inDefault + ", spec: {" + podTemplate + "}",
 	"apps/v1, kind: DaemonSet, " + inDefault + ", spec: {" + podTemplate + "}",
-	"apps/v1, kind: StatefulSet, " + inDefault + ", spec: {" + podTemplate + ", volumeClaimTemplates: [{metadata: {name: d}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}",
+	"apps/v1, kind: StatefulSet, " + inDefault + ", spec: {" + podTemplate + ", volumeClaimTemplates: [{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: d}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}",
 	"batch/v1, kind: Job, " + inDefault + ", " + jobSpec,
 	"batch/v1, kind: CronJob, " + inDefault + ", spec: {schedule: '@yearly', jobTemplate: {" + jobSpec + "}}",
 	"autoscaling/v2, kind: HorizontalPodAutoscaler, " + inDefault + ", spec: {maxReplicas: 3, scaleTargetRef: {kind: Deployment, name: x, apiVersion: apps/v1}, behavior: {scaleDown: {stabilizationWindowSeconds: 0}}}",
@@ -81,20 +81,30 @@ func forget(t *testing.T, b tu.Backend, declared []workflow.Task) {
 	tu.Must(workflow.Remove(t.Context(), b.Client, declared, workflow.All()))(t)
 }
 
+// onEveryBackend adds client-go's own fake, which is what users test with.
+func onEveryBackend(t *testing.T, test func(*testing.T, tu.Backend)) {
+	tu.Versioned(t)
+	tu.OnEachBackend(t, test)
+	client := fake.NewClientset()
+	t.Run("client-go", func(t *testing.T) {
+		test(t, tu.Backend{Client: client, Take: func() tu.Requests { return tu.Take(client) }})
+	})
+}
+
 func TestOrdinaryObjectsAreCreatedOnceAndRemoved(t *testing.T) {
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEveryBackend(t, func(t *testing.T, b tu.Backend) {
 		var objs []workflow.Object
 		for _, text := range ordinary {
 			objs = append(objs, object(t, text))
 		}
 		n, declared := len(objs), tasks(objs...)
 		dry := tu.Must(workflow.Run(t.Context(), b.Client, declared, workflow.DryRun()))(t)
-		b.Take().Within(t, n, 0)
+		b.Take().Within(t, 2*n, 0)
 		tu.Equal(t, apply(t, b.Client, objs...).Entries, dry.Entries)
 		tu.Equal(t, actions(dry), map[workflow.Action]int{workflow.Created: n})
 
 		b.Take()
-		tu.Omits(t, apply(t, b.Client, objs...).String(), "updated", "did not store")
+		tu.Omits(t, apply(t, b.Client, objs...).String(), "updated")
 		b.Take().Within(t, n, 0)
 		// What is rendered means the same, and can be declared again.
 		apply(t, b.Client, tu.Must(declared[0].Objects())(t)...)
@@ -153,6 +163,7 @@ func TestFieldsThatAreChangedOrTakenOut(t *testing.T) {
 		"an argument goes":       {first: parts{container: "args: [a, b],"}, second: parts{container: "args: [a],"}, has: `"args":["a"]`},
 		"a field of an item":     {first: parts{pod: "tolerations: [{key: a, operator: Exists, effect: NoSchedule}],"}, second: parts{pod: "tolerations: [{key: a, operator: Exists}],"}, not: "NoSchedule"},
 		"another strategy":       {second: parts{spec: "strategy: {type: Recreate},"}, has: "Recreate", not: "maxSurge"},
+		"a strategy goes":        {first: parts{spec: "strategy: {type: Recreate},"}, not: "Recreate"},
 		"another volume source":  {first: parts{pod: "volumes: [{name: v, secret: {secretName: s}}],"}, second: parts{pod: "volumes: [{name: v, emptyDir: {}}],"}, has: "emptyDir", not: "secret"},
 		"variables in new order": {first: parts{container: "env: [{name: A}, {name: B}],"}, second: parts{container: "env: [{name: B}, {name: C}, {name: A}],"}, has: `[{"name":"B"},{"name":"C"},{"name":"A"}]`},
 		"down to zero":           {first: parts{spec: "replicas: 2,"}, second: parts{spec: "replicas: 0,"}, has: `"replicas":0`},
@@ -169,14 +180,17 @@ func TestFieldsThatAreChangedOrTakenOut(t *testing.T) {
 			d.Spec.Template.Spec.Containers[0].Image = "evil"
 			d.Spec.Template.Spec.Containers = append(d.Spec.Template.Spec.Containers, corev1.Container{Name: "sidecar", Image: "proxy"})
 		}},
-		"drift to an alternative": {first: parts{container: "env: [{name: A, value: a}],"}, second: parts{container: "env: [{name: A, value: a}],"}, not: "valueFrom", others: func(d *appsv1.Deployment) {
-			d.Spec.Template.Spec.Containers[0].Env[0] = corev1.EnvVar{Name: "A", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}}}
+		"drift in a list that is ours": {first: parts{container: "args: [a],"}, second: parts{container: "args: [a],"}, not: "evil", others: func(d *appsv1.Deployment) {
+			d.Spec.Template.Spec.Containers[0].Args = []string{"a", "evil"}
+		}},
+		"drift inside an item of such a list": {first: parts{pod: "tolerations: [{key: a}],"}, second: parts{pod: "tolerations: [{key: a}],"}, not: "Exists", others: func(d *appsv1.Deployment) {
+			d.Spec.Template.Spec.Tolerations[0].Operator = corev1.TolerationOpExists
 		}},
 		"a damaged record": {has: `"image":"app"`, others: func(d *appsv1.Deployment) {
 			d.Annotations["karmada-bootstrap/declared-fields"] = `{"metadata": {"name": {}, "resourceVersion": {}}}`
 		}},
 	}
-	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
+	onEveryBackend(t, func(t *testing.T, b tu.Backend) {
 		for name, c := range cases {
 			t.Run(name, func(t *testing.T) {
 				first, second := deployment(t, c.first.spec, c.first.container, c.first.pod), deployment(t, c.second.spec, c.second.container, c.second.pod)
@@ -193,7 +207,8 @@ func TestFieldsThatAreChangedOrTakenOut(t *testing.T) {
 				}
 				tu.Equal(t, apply(t, b.Client, second).Entries[0].Action, c.action)
 				spec := string(tu.Must(json.Marshal(tu.Must(deployments.Get(t.Context(), "x", metav1.GetOptions{}))(t).Spec))(t))
-				if tu.Contains(t, spec, c.has); c.not != "" {
+				tu.Contains(t, spec, c.has)
+				if c.not != "" {
 					tu.Omits(t, spec, c.not)
 				}
 				b.Take()
@@ -214,13 +229,12 @@ func TestAServiceKeepsWhatTheServerGaveIt(t *testing.T) {
 		defer forget(t, b, tasks(want))
 		before := tu.Must(services.Get(t.Context(), "x", metav1.GetOptions{}))(t)
 		drifted := before.DeepCopy()
-		drifted.Spec.Selector["track"], drifted.Spec.Ports[1].Port = "none", 3
+		drifted.Spec.Selector["track"], drifted.Spec.Ports[1].Name = "none", "c"
 		tu.Must(services.Update(t.Context(), drifted, metav1.UpdateOptions{}))(t)
 
 		want.Labels = nil
-		tu.Contains(t, apply(t, b.Client, want).String(), "x updated\n    - labels[old] \"1\"\n", "- spec.ports[1].port 3\n    + spec.ports[1].port 2\n", "- spec.selector.track\n")
+		tu.Contains(t, apply(t, b.Client, want).String(), "x updated\n    - labels[old] \"1\"\n", "~ spec.ports[1].name\n", "- spec.selector.track\n")
 		after := tu.Must(services.Get(t.Context(), "x", metav1.GetOptions{}))(t)
-		after.Spec.Ports[1].NodePort = before.Spec.Ports[1].NodePort
 		tu.Equal(t, after.Spec, before.Spec)
 	})
 }
@@ -247,7 +261,7 @@ func TestAnImmutableFieldIsExplained(t *testing.T) {
 	changed := tu.Patched(t, deployment(t, "", "", ""), "spec: {selector: {matchLabels: {app: z}}, template: {metadata: {labels: {app: z}}}}")
 	defer forget(t, b, tasks(changed))
 	_, err := workflow.Run(t.Context(), b.Client, tasks(changed))
-	tu.Fails(t, err, `update deployments "x"`, "delete the object and run again")
+	tu.Fails(t, err, `patch deployments "x"`, "delete the object and run again")
 }
 
 func TestAMisspelledFieldIsRefusedBeforeAnyRequest(t *testing.T) {
@@ -277,7 +291,8 @@ func TestKindsAreWrittenInTheOrderInWhichTheyNeedEachOther(t *testing.T) {
 	client := tu.NewFake()
 	objs := []workflow.Object{object(t, "admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, "+webhooks), deployment(t, "", "", ""), binding("x", "r"), object(t, ordinary[0])}
 	apply(t, client, objs...)
-	tu.Equal(t, client.Take()[1:], tu.Requests{"create services", "create clusterrolebindings", "create deployments", "create validatingwebhookconfigurations"})
+	tu.Equal(t, slices.DeleteFunc(client.Take(), func(request string) bool { return strings.HasPrefix(request, "get ") }),
+		tu.Requests{"patch services", "create clusterrolebindings", "patch deployments", "patch validatingwebhookconfigurations"})
 
 	var rendered strings.Builder
 	tu.Must(workflow.Render(&rendered, tasks(objs...)))(t)

@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"slices"
@@ -55,7 +56,7 @@ func (t Task) CreateOnly() Task {
 	for i, declared := range t.declared {
 		tasks[i] = declared.CreateOnly()
 	}
-	return Computed(t.name, always(tasks), tasks...).WithLabels(t.labels)
+	return Computed(t.name, func(context.Context, *Step) ([]Task, error) { return tasks, nil }, tasks...).WithLabels(t.labels)
 }
 
 // BeforeUpdate returns t, a task of [Objects], with fn called for each object that

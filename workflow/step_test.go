@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,34 +76,51 @@ func TestValidateCallsNoFunction(t *testing.T) {
 	tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
 }
 
-func TestDeclaredIsTypedAndNeedsNoRendering(t *testing.T) {
-	objects := func() ([]workflow.Object, error) {
-		return []workflow.Object{object(t, "rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: r}, newField: 1")}, nil
-	}
-	refuse := func() ([]workflow.Object, error) { return nil, errors.New("name a stage") }
-	compute := func(context.Context, *workflow.Step) ([]workflow.Task, error) { return nil, nil }
-	for _, task := range []workflow.Task{
-		workflow.Func("rendered", nothing).WithRender(objects),
-		workflow.Func("declared", nothing).WithRender(refuse).WithDeclared(objects),
-		workflow.Computed("computed", compute, tasks(role("r"))...).WithRender(refuse),
-	} {
-		tu.Equal(t, tu.Must(task.Declared())(t)[0].(*rbacv1.ClusterRole).Name, "r")
-	}
-	tu.Equal(t, len(tu.Must(workflow.Func("plain", nothing).Declared())(t)), 0)
+func TestAFuncsDeclaredTasksStandForIt(t *testing.T) {
+	refuse := func(_, _ *rbacv1.ClusterRole) ([]string, error) { return nil, errors.New("name a stage") }
+	unrenderable := workflow.Func("own", nothing, workflow.ObjectWithRule("role", role("r"), refuse))
+	tu.Equal(t, tu.Must(unrenderable.Objects())(t)[0].(*rbacv1.ClusterRole).Name, "r")
+	_, err := workflow.Render(io.Discard, []workflow.Task{unrenderable})
+	tu.Fails(t, err, `task "own": name a stage`)
+	tu.Equal(t, len(tu.Must(workflow.Func("plain", nothing).Objects())(t)), 0)
+
+	// The declared tasks keep their order, and what they add to one ConfigMap is one document.
+	declared := []workflow.Task{workflow.Func("own", nothing, slices.Concat(tasks(deployment(t, "", "", "")), tasks(configMap("x", "a", "1")), tasks(configMap("x", "b", "2")))...)}
+	var out strings.Builder
+	tu.Must(workflow.Render(&out, declared))(t)
+	docs := strings.Split(out.String(), "---\n")[1:]
+	tu.Equal(t, len(docs), 2)
+	tu.Contains(t, docs[0], "apiVersion: apps/v1\nkind: Deployment\n")
+	tu.Contains(t, docs[1], "a: \"1\"\n  b: \"2\"\n")
+	tu.Contains(t, fmt.Sprint(tu.Must(workflow.Permissions(declared))(t)), `patch deployments "x"`)
+	client := tu.NewFake()
+	apply(t, client, deployment(t, "", "", ""))
+	tu.Equal(t, actions(tu.Must(workflow.Remove(t.Context(), client, declared))(t))[workflow.Deleted], 1)
+
+	err = workflow.Validate([]workflow.Task{workflow.Func("own", nothing, tasks(&Mouse{}, nil)...)})
+	tu.Fails(t, err, "has no apiVersion and kind", "an object is nil")
 }
 
-func TestWhatAFuncRendersHasItsKind(t *testing.T) {
-	render := func(obj workflow.Object) (string, error) {
-		var out strings.Builder
-		task := workflow.Func("own", nothing).WithRender(func() ([]workflow.Object, error) { return []workflow.Object{obj}, nil })
-		_, err := workflow.Render(&out, []workflow.Task{task})
-		return out.String(), err
+func TestAValueIsReadOncePerRunAndHoldsForARemoval(t *testing.T) {
+	client, reads := tu.NewFake(), 0
+	name := workflow.OncePerRun(func(ctx context.Context, step *workflow.Step) (string, error) {
+		reads++
+		settings, err := step.Client.CoreV1().ConfigMaps("default").Get(ctx, "settings", metav1.GetOptions{})
+		if err != nil {
+			return "", err
+		}
+		return settings.Data["name"], nil
+	})
+	named := func(suffix string) workflow.Task {
+		return workflow.Computed(suffix, func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
+			name, err := name(ctx, step)
+			return tasks(role(name + suffix)), err
+		})
 	}
-	tu.Contains(t, tu.Must(render(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "x"}}))(t), "apiVersion: apps/v1\nkind: Deployment\n")
-	_, err := render(&Mouse{})
-	tu.Fails(t, err, "has no apiVersion and kind")
-	_, err = render(nil)
-	tu.Fails(t, err, "an object is nil")
+	declared := append(tasks(configMap("settings", "name", "chosen")), named("-a"), named("-b"))
+	tu.Must(workflow.Run(t.Context(), client, declared))(t)
+	tu.Equal(t, tu.Must(workflow.Remove(t.Context(), client, declared))(t).String(), "ClusterRole chosen-b deleted\nClusterRole chosen-a deleted\nConfigMap default/settings deleted\n")
+	tu.Equal(t, reads, 2)
 }
 
 func TestAPanicReachesTheCaller(t *testing.T) {

@@ -51,10 +51,18 @@ func Func(name string, fn func(ctx context.Context, step *Step) error, declared 
 		return Invalid(name, errors.New("the function is nil"))
 	}
 	t := Task{name: name, apply: fn, declared: slices.Clone(declared)}
-	if len(declared) > 0 {
-		t.remove = nest(always(t.declared), removing)
+	if len(declared) == 0 {
+		return t
 	}
-	return t
+	return t.WithRemoval(func(ctx context.Context, step *Step) error {
+		// One by one, since they may be alternatives for the same object.
+		for _, task := range slices.Backward(t.declared) {
+			if _, err := step.Remove(ctx, []Task{task}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // Computed returns a task whose content depends on the server. When it is run or
@@ -70,13 +78,7 @@ func Computed(name string, compute func(ctx context.Context, step *Step) ([]Task
 	return Func(name, nest(compute, applying), declared...).WithRemoval(nest(compute, removing))
 }
 
-type computeFunc = func(context.Context, *Step) ([]Task, error)
-
-func always(tasks []Task) computeFunc {
-	return func(context.Context, *Step) ([]Task, error) { return tasks, nil }
-}
-
-func nest(compute computeFunc, dir direction) func(context.Context, *Step) error {
+func nest(compute func(context.Context, *Step) ([]Task, error), dir direction) func(context.Context, *Step) error {
 	return func(ctx context.Context, step *Step) error {
 		tasks, err := compute(ctx, step)
 		if err != nil {

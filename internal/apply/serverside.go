@@ -311,7 +311,7 @@ func (j *job) applyChange(ctx context.Context, live Object, c change) (change, e
 		result, err := j.client.Apply(ctx, c.next, manager, metav1.DryRunAll)
 		// A caller that may only read keeps the estimate, and so does controller-runtime's fake, which returns nothing.
 		if err != nil && (!j.run.DryRun || !apierrors.IsForbidden(err)) {
-			return c, err
+			return c, blameOthers(err, live, manager)
 		}
 		if err == nil && result.GetResourceVersion() != "" && len(result.GetManagedFields()) > 0 {
 			c = describe(result)
@@ -342,9 +342,24 @@ func (j *job) applyChange(ctx context.Context, live Object, c change) (change, e
 		result, err = j.client.Apply(ctx, c.next, manager)
 	}
 	if err != nil {
-		return c, j.replied(c, c.next, err)
+		return c, j.replied(c, c.next, blameOthers(err, live, manager))
 	}
 	return describe(result), nil
+}
+
+// blameOthers adds a likely cause to the refusal of an apply. The server keeps another writer's
+// fields even where they exclude ours, as a variable's valueFrom excludes its value.
+func blameOthers(err error, live Object, manager string) error {
+	others := sets.New[string]()
+	for _, entry := range live.GetManagedFields() {
+		if entry.Manager != manager && entry.Subresource == "" {
+			others.Insert(entry.Manager)
+		}
+	}
+	if !apierrors.IsInvalid(err) || len(others) == 0 || request.Advice(err, false) != "" {
+		return err
+	}
+	return fmt.Errorf("%w; the fields that %q wrote stay, so if one of them is the cause, undo that change or delete the object", err, sets.List(others))
 }
 
 // updateEdited writes what a rule has made of live.

@@ -156,6 +156,8 @@ func (j *job) act(ctx context.Context, live Object) (change, error) {
 	switch {
 	case c.action == Deleted:
 		return j.remove(ctx, live, c)
+	case j.run.DryRun && ctx.Value(trialKey{}) != nil && !j.client.MaybeFake:
+		return c, j.trial(ctx, c)
 	case c.edited:
 		return j.updateEdited(ctx, live, c)
 	case !j.byMeaning && c.action == Updated:
@@ -171,6 +173,38 @@ func (j *job) act(ctx context.Context, live Object) (change, error) {
 	}
 	_, err = j.client.Send(ctx, "Update", c.next, metav1.UpdateOptions{FieldManager: baseManager})
 	return c, j.replied(c, c.next, err)
+}
+
+type trialKey struct{}
+
+// WithTrial has a dry run send every write, of any kind, as a dry run of the server's, and fail on any refusal.
+func WithTrial(ctx context.Context) context.Context { return context.WithValue(ctx, trialKey{}, true) }
+
+func (j *job) trial(ctx context.Context, c change) (err error) {
+	dryRun := []string{metav1.DryRunAll}
+	switch {
+	case !j.byMeaning && !c.edited:
+		_, manager := recordOf(j.run.Labels[OwnerLabel])
+		_, err = j.client.Apply(ctx, c.next, manager, dryRun...)
+	case c.action == Updated:
+		j.verb = "update"
+		_, err = j.client.Send(ctx, "Update", c.next, metav1.UpdateOptions{DryRun: dryRun})
+	default:
+		j.verb = "create"
+		_, err = j.client.Send(ctx, "Create", c.next, metav1.CreateOptions{DryRun: dryRun})
+	}
+	// Authorization and admission come before AlreadyExists, so that answer is a yes.
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return withoutSecrets(err, c.next)
+}
+
+func withoutSecrets(err error, obj Object) error {
+	if secret, ok := obj.(*corev1.Secret); ok {
+		return redact.Error(err, maps.Values(secret.Data))
+	}
+	return err
 }
 
 // recreate deletes the old object only when the new one is sure to be admitted.
@@ -209,9 +243,7 @@ func (j *job) replied(c change, obj Object, err error) error {
 	if request.MayHaveSucceeded(err) && !request.Undecodable(err) {
 		j.sent = c
 	}
-	if secret, ok := obj.(*corev1.Secret); ok {
-		err = redact.Error(err, maps.Values(secret.Data))
-	}
+	err = withoutSecrets(err, obj)
 	// Someone got there first, or the server has yet to see a namespace, its
 	// recreation, a role, or the CRD that this run declared.
 	_, newKind := j.run.Memory.definitions.Load(j.gvk.GroupKind())
