@@ -54,7 +54,7 @@ func (c Config) rights() []workflow.Task {
 	if c.NoAnonymousRead != nil {
 		readers = rbac.NoAnonymousRead(*c.NoAnonymousRead)
 	}
-	return []workflow.Task{rbac.Generator(generator), readers, rbac.PostCSRs(), generator.AutoApprove(), rbac.CertificateRotation()}
+	return []workflow.Task{rbac.Generator(generator), readers, rbac.PostCSRs(), rbac.AutoApprove(generator), rbac.CertificateRotation()}
 }
 
 func (c Config) userRoles() []workflow.Task {
