@@ -1,6 +1,8 @@
 package bootstraptest_test
 
 import (
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"testing"
 	"time"
@@ -122,6 +124,30 @@ func TestAuthorization(t *testing.T) {
 		anonymous /apis: Forbidden
 		cluster-admin: [*]
 		system:node-bootstrapper: [create get list watch]`)
+}
+
+func TestCSRsThatAreRefused(t *testing.T) {
+	conform(t, func(t *testing.T, c *target) {
+		post := func(label string, csr tu.CSR) {
+			c.note(label)(c.CertificatesV1().CertificateSigningRequests().Create(t.Context(), csr.CertificateSigningRequest, metav1.CreateOptions{DryRun: dryRun}))
+		}
+		csr := tu.NewCSR(t, "u", func(request *x509.CertificateRequest) { request.Subject.Organization = []string{"g", "system:masters"} })
+		post("system:masters", csr)
+		csr.Spec.SignerName = "example.com/other"
+		post("from another signer", csr)
+		csr.Spec.SignerName = "other"
+		post("no domain", csr)
+
+		csr = tu.NewCSR(t, "u")
+		block, _ := pem.Decode(csr.Spec.Request)
+		block.Bytes[len(block.Bytes)-1]++
+		csr.Spec.Request = pem.EncodeToMemory(block)
+		post("wrong signature", csr)
+	}, `
+		system:masters: Forbidden
+		from another signer: ok
+		no domain: Invalid
+		wrong signature: Invalid`)
 }
 
 func TestRegistration(t *testing.T) {

@@ -28,6 +28,14 @@ type target struct {
 	admin   *rest.Config
 	as      func(user string, groups ...string) *rest.Config
 	lines   []string
+	// server is nil in memory.
+	server *tu.ControlPlane
+}
+
+func (c *target) startNamespaceController(t *testing.T) {
+	if c.server != nil {
+		c.server.StartControllers(t, "namespace")
+	}
 }
 
 func (c *target) say(label string, values ...any) {
@@ -67,16 +75,18 @@ func conform(t *testing.T, script func(*testing.T, *target), want string) {
 		t.Run(name, func(t *testing.T) { check(t, inMemory(t, contentType)) })
 	}
 	t.Run("real", func(t *testing.T) {
+		tu.Versioned(t)
 		cp := tu.Shared(t)
 		cp.StartApprover(t)
 		check(t, &target{
-			Interface: cp.Client, dynamic: cp.Dynamic, info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}, admin: cp.Admin(),
+			Interface: cp.Client, dynamic: cp.Dynamic, info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}, admin: cp.Admin(), server: cp,
 			as: func(user string, groups ...string) *rest.Config { return cp.As(t, user, groups...) },
 		})
 	})
 }
 
 func TestDiscoveryAgreesWithTheRealServer(t *testing.T) {
+	tu.Versioned(t)
 	describe := func(client kubernetes.Interface) map[string]string {
 		_, lists, err := client.Discovery().ServerGroupsAndResources()
 		tu.Check(t, err)

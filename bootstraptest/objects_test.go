@@ -2,16 +2,28 @@ package bootstraptest_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/util/csaupgrade"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 )
@@ -152,6 +164,153 @@ func TestServerSideApply(t *testing.T) {
 		an update's field: Conflict
 		custom: map[a:b]
 		custom: map[a:b]`)
+}
+
+func TestUpdatesWithNoVersionOrNoObject(t *testing.T) {
+	conform(t, func(t *testing.T, c *target) {
+		const hooks = "admissionregistration.k8s.io/v1"
+		for _, text := range []string{
+			"{apiVersion: v1, kind: ConfigMap}", "{apiVersion: v1, kind: LimitRange, spec: {limits: []}}", "{apiVersion: coordination.k8s.io/v1, kind: Lease}",
+			"{apiVersion: rbac.authorization.k8s.io/v1, kind: Role}", "{apiVersion: policy/v1, kind: PodDisruptionBudget}",
+			"{apiVersion: " + hooks + ", kind: ValidatingWebhookConfiguration}", "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, handler: h}",
+			"{apiVersion: storage.k8s.io/v1, kind: CSIDriver, spec: {}}",
+		} {
+			obj := tu.Unstructured(t, text)
+			obj.SetName("x")
+			if !slices.Contains([]string{hooks, "node.k8s.io/v1", "storage.k8s.io/v1"}, obj.GetAPIVersion()) {
+				obj.SetNamespace("default")
+			}
+			resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
+			client := c.dynamic.Resource(resource).Namespace(obj.GetNamespace())
+			_, missing := client.Update(t.Context(), obj, updating)
+			if missing != nil {
+				tu.Must(client.Create(t.Context(), obj, creating))(t)
+			}
+			_, present := client.Update(t.Context(), obj, updating)
+			c.say(obj.GetKind(), outcome(missing), outcome(present))
+		}
+		roles := c.RbacV1().ClusterRoles()
+		role := tu.Must(roles.Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: named("x")}, creating))(t)
+		tu.Check(t, roles.Delete(t.Context(), "x", metav1.DeleteOptions{}))
+		c.note("deleted since it was read")(roles.Update(t.Context(), role, updating))
+	}, `
+		ConfigMap: NotFound ok
+		LimitRange: ok ok
+		Lease: ok Invalid
+		Role: ok ok
+		PodDisruptionBudget: NotFound Invalid
+		ValidatingWebhookConfiguration: NotFound Invalid
+		RuntimeClass: ok Invalid
+		CSIDriver: NotFound Invalid
+		deleted since it was read: Conflict`)
+}
+
+func TestAFinalizerHoldsItsNamespaceAndItsCRD(t *testing.T) {
+	conform(t, func(t *testing.T, c *target) {
+		c.startNamespaceController(t)
+		ctx, namespaces, configMaps := t.Context(), c.CoreV1().Namespaces(), c.CoreV1().ConfigMaps("n")
+		awaitGone := func(get func() (runtime.Object, error)) {
+			tu.Eventually(t, func() error {
+				if _, err := get(); !apierrors.IsNotFound(err) {
+					return errors.Join(errors.New("it is still there"), err)
+				}
+				return nil
+			})
+		}
+		finalizers := func(list string) []byte { return []byte(`{"metadata":{"finalizers":` + list + `}}`) }
+		tu.Must(namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: named("n")}, creating))(t)
+		tu.Must(configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "held", Finalizers: []string{"example.com/a"}}}, creating))(t)
+		tu.Must(configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: named("plain")}, creating))(t)
+		tu.Check(t, namespaces.Delete(ctx, "n", metav1.DeleteOptions{}))
+		awaitGone(func() (runtime.Object, error) { return configMaps.Get(ctx, "plain", getting) })
+		c.say("held", tu.Must(namespaces.Get(ctx, "n", getting))(t).Status.Phase, tu.Must(configMaps.Get(ctx, "held", getting))(t).DeletionTimestamp != nil)
+		_, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: named("late")}, creating)
+		c.say("late", err, apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause))
+		c.note("another finalizer")(configMaps.Patch(ctx, "held", types.MergePatchType, finalizers(`["example.com/a", "example.com/b"]`), metav1.PatchOptions{}))
+		tu.Must(configMaps.Patch(ctx, "held", types.MergePatchType, finalizers("null"), metav1.PatchOptions{}))(t)
+		awaitGone(func() (runtime.Object, error) { return namespaces.Get(ctx, "n", getting) })
+
+		resource := schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "things"}
+		(&tu.ControlPlane{Client: c, Dynamic: c.dynamic}).InstallCRD(t, resource, "Thing", "Cluster")
+		things, crds := c.dynamic.Resource(resource), c.dynamic.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
+		for _, metadata := range []string{"{name: held, finalizers: [example.com/a]}", "{name: plain}"} {
+			tu.Must(things.Create(ctx, tu.Unstructured(t, "{apiVersion: example.com/v1, kind: Thing, metadata: "+metadata+"}"), creating))(t)
+		}
+		tu.Check(t, crds.Delete(ctx, "things.example.com", metav1.DeleteOptions{}))
+		awaitGone(func() (runtime.Object, error) { return things.Get(ctx, "plain", getting) })
+		c.say("CRD held", tu.Must(crds.Get(ctx, "things.example.com", getting))(t).GetDeletionTimestamp() != nil)
+		tu.Must(things.Patch(ctx, "held", types.MergePatchType, finalizers("null"), metav1.PatchOptions{}))(t)
+		awaitGone(func() (runtime.Object, error) { return crds.Get(ctx, "things.example.com", getting) })
+	}, `
+		held: Terminating true
+		late: configmaps "late" is forbidden: unable to create new content in namespace n because it is being terminated true
+		another finalizer: Invalid
+		CRD held: true`)
+}
+
+func TestManagedFields(t *testing.T) {
+	conform(t, func(t *testing.T, c *target) {
+		ctx, budgets := t.Context(), c.dynamic.Resource(policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")).Namespace("default")
+		budget := func(metadata, rest string) *unstructured.Unstructured {
+			return tu.Unstructured(t, "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: x, "+metadata+"}, "+rest+"}")
+		}
+		show := func(label string) func(*unstructured.Unstructured, error) *unstructured.Unstructured {
+			return func(obj *unstructured.Unstructured, err error) *unstructured.Unstructured {
+				tu.Check(t, err)
+				var entries []string
+				for _, entry := range obj.GetManagedFields() {
+					entries = append(entries, fmt.Sprintf("%s/%s/%s=%s", entry.Manager, entry.Operation, entry.Subresource, strings.NewReplacer(`"`, "", "f:", "").Replace(string(entry.FieldsV1.Raw))))
+				}
+				c.say(label, obj.Object["spec"], slices.Sorted(slices.Values(entries)))
+				return obj
+			}
+		}
+		setEntries := func(version string, entries []metav1.ManagedFieldsEntry) (*unstructured.Unstructured, error) {
+			patch := fmt.Appendf(nil, `{"metadata": {"resourceVersion": %q, "managedFields": %s}}`, version, tu.Must(json.Marshal(entries))(t))
+			return budgets.Patch(ctx, "x", types.MergePatchType, patch, metav1.PatchOptions{})
+		}
+		as, trying := metav1.ApplyOptions{FieldManager: "new", Force: true}, metav1.ApplyOptions{FieldManager: "new", Force: true, DryRun: dryRun}
+
+		c.say("version of a dry run", show("tried")(budgets.Apply(ctx, "x", budget("", "spec: {minAvailable: 1}, status: {expectedPods: 1}"), trying)).GetResourceVersion() != "")
+		c.note("status of nothing")(budgets.ApplyStatus(ctx, "x", budget("", "status: {expectedPods: 1}"), as))
+		c.note("UID of nothing")(budgets.Apply(ctx, "x", budget("uid: other", ""), trying))
+		c.note("version of nothing")(budgets.Apply(ctx, "x", budget("resourceVersion: '1'", ""), trying))
+		c.note("no manager")(budgets.Apply(ctx, "x", budget("", ""), metav1.ApplyOptions{}))
+		c.note("another name")(budgets.Apply(ctx, "y", budget("", ""), as))
+		_, err := budgets.Apply(ctx, "x", budget("", "spec: {unknown: 1}"), as)
+		c.say("unknown field", apierrors.IsInternalError(err), strings.Contains(fmt.Sprint(err), "field not declared in schema"))
+
+		first := show("created")(budgets.Create(ctx, budget("", "spec: {minAvailable: 1}"), creating))
+		c.say("an update with no change keeps the version", tu.Must(budgets.Update(ctx, first, updating))(t).GetResourceVersion() == first.GetResourceVersion())
+		migrated := first.DeepCopy()
+		tu.Check(t, csaupgrade.UpgradeManagedFields(migrated, sets.New(first.GetManagedFields()[0].Manager), "new"))
+		second := show("migrated")(setEntries(first.GetResourceVersion(), migrated.GetManagedFields()))
+		c.note("stale migration")(setEntries(first.GetResourceVersion(), first.GetManagedFields()))
+		c.note("stale apply")(budgets.Apply(ctx, "x", budget("resourceVersion: '"+first.GetResourceVersion()+"'", ""), as))
+		next := budget("resourceVersion: '"+second.GetResourceVersion()+"'", "spec: {maxUnavailable: 1}")
+		c.say("a dry run keeps the version", show("tried")(budgets.Apply(ctx, "x", next, trying)).GetResourceVersion() == second.GetResourceVersion())
+		show("applied")(budgets.Apply(ctx, "x", next, as))
+		last := show("status")(budgets.ApplyStatus(ctx, "x", budget("", "spec: {maxUnavailable: 2}, status: {expectedPods: 1}"), metav1.ApplyOptions{FieldManager: "controller"}))
+		show("cleared")(setEntries(last.GetResourceVersion(), make([]metav1.ManagedFieldsEntry, 1)))
+	}, `
+		tried: map[minAvailable:1] [new/Apply/={spec:{minAvailable:{}}}]
+		version of a dry run: false
+		status of nothing: NotFound
+		UID of nothing: Conflict
+		version of nothing: ok
+		no manager: Invalid
+		another name: BadRequest
+		unknown field: true true
+		created: map[minAvailable:1] [bootstraptest.test/Update/={spec:{minAvailable:{}}}]
+		an update with no change keeps the version: true
+		migrated: map[minAvailable:1] [new/Apply/={spec:{minAvailable:{}}}]
+		stale migration: Conflict
+		stale apply: Conflict
+		tried: map[maxUnavailable:1] [new/Apply/={spec:{maxUnavailable:{}}}]
+		a dry run keeps the version: true
+		applied: map[maxUnavailable:1] [new/Apply/={spec:{maxUnavailable:{}}}]
+		status: map[maxUnavailable:1] [controller/Apply/status={status:{expectedPods:{}}} new/Apply/={spec:{maxUnavailable:{}}}]
+		cleared: map[maxUnavailable:1] []`)
 }
 
 func TestListsAndWatches(t *testing.T) {

@@ -19,8 +19,6 @@ import (
 	requests "github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
 
-var errVersionRequired = field.Required(field.NewPath("metadata", "resourceVersion"), "must be specified for an update")
-
 func (r *request) invalid(obj object, problems ...*field.Error) error {
 	return apierrors.NewInvalid(r.resource.gvk().GroupKind(), obj.GetName(), problems)
 }
@@ -33,15 +31,24 @@ func (s *Server) admit(r *request, obj, old object) error {
 	problems := validation.ValidateObjectMetaAccessor(obj, r.resource.namespaced, nameRule(r.resource), field.NewPath("metadata"))
 	if old != nil {
 		for _, at := range immutableFields(r.resource, old) {
-			if !equality.Semantic.DeepEqual(fieldOf(old, at...), fieldOf(obj, at...)) {
-				name := strings.ToLower(at[0][:1]) + at[0][1:]
-				problems = append(problems, field.Forbidden(field.NewPath(name, strings.Fields(strings.ToLower(strings.Join(at[1:], " ")))...), "field is immutable"))
+			if !equality.Semantic.DeepEqual(fieldOf(old, at), fieldOf(obj, at)) {
+				problems = append(problems, field.Forbidden(field.NewPath(jsonPath(at)), "field is immutable"))
 			}
 		}
+		if old.GetDeletionTimestamp() != nil {
+			problems = append(problems, validation.ValidateNoNewFinalizers(obj.GetFinalizers(), old.GetFinalizers(), field.NewPath("metadata", "finalizers"))...)
+		}
 	}
-	if csr, ok := obj.(*certificatesv1.CertificateSigningRequest); ok {
-		before, _ := old.(*certificatesv1.CertificateSigningRequest)
-		problems = append(problems, validateCSR(r.subresource, csr, before)...)
+	if c, ok := obj.(*csr); ok {
+		before, _ := old.(*csr)
+		request, err := parseRequest(c)
+		if err != nil {
+			return r.invalid(obj, field.Invalid(field.NewPath("spec", "request"), field.OmitValueType{}, err.Error()))
+		}
+		problems = append(problems, validateCSR(r.subresource, c, before)...)
+		if len(problems) == 0 && c.Spec.SignerName == certificatesv1.KubeAPIServerClientSignerName && slices.Contains(request.Subject.Organization, mastersGroup) {
+			return apierrors.NewForbidden(csrs, c.Name, fmt.Errorf("use of %s signer with system:masters group is not allowed", c.Spec.SignerName))
+		}
 	}
 	if len(problems) > 0 {
 		return r.invalid(obj, problems...)
@@ -64,30 +71,20 @@ func nameRule(r *resource) validation.ValidateNameFunc {
 	return validation.NameIsDNSSubdomain
 }
 
-// immutableFields returns paths of Go names.
-func immutableFields(r *resource, old object) [][]string {
+// immutable has paths of Go names, by kind.
+var immutable = map[string]string{
+	"RoleBinding": "RoleRef", "ClusterRoleBinding": "RoleRef", "Secret": "Type", "PriorityClass": "Value", "StorageClass": "Provisioner Parameters",
+	"Deployment": "Spec.Selector", "DaemonSet": "Spec.Selector", "ReplicaSet": "Spec.Selector", "StatefulSet": "Spec.Selector", "Job": "Spec.Selector Spec.Template",
+}
+
+func immutableFields(r *resource, old object) []string {
 	if !r.typed {
 		return nil
 	}
-	var fields [][]string
 	if frozen, _ := fieldOf(old, "Immutable").(*bool); frozen != nil && *frozen {
-		fields = [][]string{{"Immutable"}, {"Data"}, {"BinaryData"}}
+		return strings.Fields(immutable[r.kind] + " Immutable Data BinaryData")
 	}
-	switch r.kind {
-	case "RoleBinding", "ClusterRoleBinding":
-		return [][]string{{"RoleRef"}}
-	case "Secret":
-		return append(fields, []string{"Type"})
-	case "Deployment", "DaemonSet", "ReplicaSet", "StatefulSet":
-		return [][]string{{"Spec", "Selector"}}
-	case "Job":
-		return [][]string{{"Spec", "Selector"}, {"Spec", "Template"}}
-	case "PriorityClass":
-		return [][]string{{"Value"}}
-	case "StorageClass":
-		return [][]string{{"Provisioner"}, {"Parameters"}}
-	}
-	return fields
+	return strings.Fields(immutable[r.kind])
 }
 
 // answerProbe stands in for the one check of a policy that can be known without

@@ -38,9 +38,6 @@ func (s *Server) serveCRD(e event) {
 	}
 	maps.DeleteFunc(s.resources, func(gvr schema.GroupVersionResource, _ *resource) bool { return gvr.GroupResource() == defined })
 	if e.kind == watch.Deleted {
-		for _, obj := range s.objects[defined] {
-			s.remove(defined, obj)
-		}
 		return
 	}
 	for _, version := range crd.Spec.Versions {

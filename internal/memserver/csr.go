@@ -33,7 +33,11 @@ func parseRequest(c *csr) (*x509.CertificateRequest, error) {
 	if block == nil || block.Type != "CERTIFICATE REQUEST" {
 		return nil, errors.New("PEM block type must be CERTIFICATE REQUEST")
 	}
-	return x509.ParseCertificateRequest(block.Bytes)
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	return request, request.CheckSignature()
 }
 
 func has(c *csr, kind certificatesv1.RequestConditionType) bool {
@@ -44,11 +48,8 @@ func has(c *csr, kind certificatesv1.RequestConditionType) bool {
 func validateCSR(subresource string, c, old *csr) field.ErrorList {
 	var problems field.ErrorList
 	spec, conditions := field.NewPath("spec"), field.NewPath("status", "conditions")
-	if _, err := parseRequest(c); err != nil {
-		problems = append(problems, field.Invalid(spec.Child("request"), field.OmitValueType{}, err.Error()))
-	}
-	if c.Spec.SignerName == "" || len(c.Spec.Usages) == 0 {
-		problems = append(problems, field.Required(spec, "signerName and usages"))
+	if !strings.Contains(c.Spec.SignerName, "/") || len(c.Spec.Usages) == 0 {
+		problems = append(problems, field.Required(spec, "usages, and a signerName such as example.com/signer"))
 	}
 	if seconds := c.Spec.ExpirationSeconds; seconds != nil && time.Duration(*seconds)*time.Second < minValidity {
 		problems = append(problems, field.Invalid(spec.Child("expirationSeconds"), *seconds, "may not be less than 600 seconds"))

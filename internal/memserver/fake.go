@@ -76,9 +76,9 @@ func (s *Server) requestFor(action k8stesting.Action) *request {
 	case k8stesting.WatchActionImpl:
 		r.listOptions = a.ListOptions
 	case k8stesting.CreateActionImpl:
-		r.object, dryRun = a.Object.(object), a.CreateOptions.DryRun
+		r.object, r.fieldManager, dryRun = a.Object.(object), a.CreateOptions.FieldManager, a.CreateOptions.DryRun
 	case k8stesting.UpdateActionImpl:
-		r.object, dryRun = a.Object.(object), a.UpdateOptions.DryRun
+		r.object, r.fieldManager, dryRun = a.Object.(object), a.UpdateOptions.FieldManager, a.UpdateOptions.DryRun
 		r.name = r.object.GetName()
 	case k8stesting.PatchActionImpl:
 		r.name, r.patch, r.patchType, dryRun = a.Name, a.Patch, a.PatchType, a.PatchOptions.DryRun

@@ -2,6 +2,7 @@ package memserver
 
 import (
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,19 +14,24 @@ import (
 
 // fieldOf returns the field at a path of Go names, or nil if the kind has none.
 // The type differs from kind to kind.
-func fieldOf(obj object, path ...string) any {
+func fieldOf(obj object, path string) any {
 	if u, ok := obj.(*unstructured.Unstructured); ok {
-		value, _, _ := unstructured.NestedFieldNoCopy(u.Object, strings.Fields(strings.ToLower(strings.Join(path, " ")))...)
+		value, _, _ := unstructured.NestedFieldNoCopy(u.Object, strings.Split(jsonPath(path), ".")...)
 		return value
 	}
 	value := reflect.ValueOf(obj).Elem()
-	for _, name := range path {
+	for name := range strings.SplitSeq(path, ".") {
 		if value = value.FieldByName(name); !value.IsValid() {
 			return nil
 		}
 	}
 	return value.Interface()
 }
+
+var initials = regexp.MustCompile(`(^|\.)[A-Z]`)
+
+// jsonPath turns "Spec.SignerName" into "spec.signerName".
+func jsonPath(path string) string { return initials.ReplaceAllStringFunc(path, strings.ToLower) }
 
 func copyField(to, from object, name string) {
 	value := fieldOf(from, name)

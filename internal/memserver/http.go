@@ -49,7 +49,7 @@ func (s *Server) serve(w http.ResponseWriter, req *http.Request, authenticate fu
 		reply = r.resource.newObject()
 	}
 	code := http.StatusOK
-	if r.verb == "create" || r.created {
+	if r.verb == "create" {
 		code = http.StatusCreated
 	}
 	f.write(w, code, reply)

@@ -35,10 +35,10 @@ func (r *request) matcher() (func(object) bool, error) {
 	if err := cmp.Or(labelErr, fieldErr); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	paths := map[string][]string{}
+	paths := map[string]string{}
 	for _, term := range byField.Requirements() {
 		if path, ok := selectable[r.resource.kind][term.Field]; ok {
-			paths[term.Field] = strings.Split(path, ".")
+			paths[term.Field] = path
 		} else if term.Field != metav1.ObjectNameField && term.Field != "metadata.namespace" {
 			return nil, apierrors.NewBadRequest("field label not supported: " + term.Field)
 		}
@@ -52,7 +52,7 @@ func (r *request) matcher() (func(object) bool, error) {
 		}
 		values := fields.Set{metav1.ObjectNameField: obj.GetName(), "metadata.namespace": obj.GetNamespace()}
 		for name, path := range paths {
-			values[name] = fmt.Sprint(fieldOf(obj, path...))
+			values[name] = fmt.Sprint(fieldOf(obj, path))
 		}
 		return byField.Matches(values)
 	}, nil

@@ -4,16 +4,21 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
@@ -48,7 +53,7 @@ func (s *Server) patch(r *request) (object, error) {
 	if err = cmp.Or(err, unmarshal(patched, obj)); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	return s.replace(r, old, trackUpdate(r, old, obj))
+	return s.replace(r, old, obj)
 }
 
 // apply is server-side apply. For an object that does not exist, old is nil.
@@ -58,8 +63,14 @@ func (s *Server) apply(r *request, old object) (object, error) {
 	if err = cmp.Or(err, declared.UnmarshalJSON(text)); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	if r.fieldManager == "" || declared.GetName() != r.name {
-		return nil, apierrors.NewBadRequest("an apply needs a field manager, and an object with the name in the URL")
+	if r.fieldManager == "" {
+		return nil, r.invalid(declared, field.Required(field.NewPath("fieldManager"), "is required for apply patch"))
+	}
+	// A manager owns nothing that its request cannot change.
+	if r.subresource != "" {
+		delete(declared.Object, "spec")
+	} else if r.resource.hasStatus {
+		delete(declared.Object, "status")
 	}
 	live := r.resource.newObject()
 	if old != nil {
@@ -69,33 +80,36 @@ func (s *Server) apply(r *request, old object) (object, error) {
 	if status := apierrors.APIStatus(nil); errors.As(err, &status) {
 		return nil, err
 	} else if err != nil {
-		return nil, apierrors.NewBadRequest(err.Error())
+		// So does a real server answer a field that the kind does not have.
+		return nil, &apierrors.StatusError{ErrStatus: metav1.Status{Code: http.StatusInternalServerError, Message: err.Error()}}
 	}
 	obj := r.resource.newObject()
 	if err := unmarshal(marshal(merged), obj); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	if old != nil {
-		return s.replace(r, old, obj)
+	if old == nil {
+		return s.createInstead(r, obj)
 	}
-	creation := *r
-	creation.verb, creation.object = "create", obj
-	if err := s.authorize(&creation); err != nil {
-		return nil, err
-	}
-	r.created = true
-	return s.create(&creation)
+	return s.replace(r, old, obj)
 }
 
-// trackUpdate keeps managed fields, which are slow, only for an object that was once applied.
-func trackUpdate(r *request, old, obj object) object {
-	if len(old.GetManagedFields()) == 0 {
+// untracked has the resources, beside those of RBAC and admission, that a bootstrap writes all the time.
+var untracked = strings.Fields("certificatesigningrequests configmaps events leases namespaces secrets")
+
+// track returns obj with the managed fields of a write that is not an apply. That takes
+// longer than all the rest, so an untracked object gets none until a request names a manager.
+func (r *request) track(old, obj object) object {
+	quick := r.resource.Group == rbacv1.GroupName || r.resource.Group == policies.Group || slices.Contains(untracked, r.resource.Resource)
+	if r.patchType == types.ApplyPatchType || quick && r.fieldManager == "" && len(old.GetManagedFields())+len(obj.GetManagedFields()) == 0 {
 		return obj
 	}
-	return fieldManager(r).UpdateNoErrors(clone(old), obj, cmp.Or(r.fieldManager, "unknown")).(object)
+	// Encoding cuts the entries' times to the seconds that a client sends back.
+	tracked := r.resource.newObject()
+	_ = unmarshal(marshal(fieldManager(r).UpdateNoErrors(clone(old), obj, cmp.Or(r.fieldManager, r.program, "unknown"))), tracked)
+	return tracked
 }
 
-// builtInSchemas takes a tenth of a second to parse, so only a test that applies pays for it.
+// builtInSchemas takes a tenth of a second to parse, so only a test that needs it pays for it.
 var builtInSchemas = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
 
 func fieldManager(r *request) *managedfields.FieldManager {

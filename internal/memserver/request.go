@@ -29,16 +29,14 @@ type request struct {
 	resource                     *resource
 	namespace, name, subresource string
 
-	object        object
-	patch         []byte
-	patchType     types.PatchType
-	fieldManager  string
-	force, dryRun bool
-	listOptions   metav1.ListOptions
-	deleteOptions metav1.DeleteOptions
-
-	// created tells the caller that an apply made the object.
-	created bool
+	object    object
+	patch     []byte
+	patchType types.PatchType
+	// fieldManager is what the request names, and program stands in for it otherwise.
+	fieldManager, program string
+	force, dryRun         bool
+	listOptions           metav1.ListOptions
+	deleteOptions         metav1.DeleteOptions
 }
 
 // parse reads the method and the URL.
@@ -55,6 +53,7 @@ func (s *Server) parse(req *http.Request) (*request, error) {
 	}
 	query := req.URL.Query()
 	r := &request{fieldManager: query.Get("fieldManager"), force: query.Get("force") == "true", dryRun: query.Has("dryRun")}
+	r.program, _, _ = strings.Cut(req.UserAgent(), "/")
 	if parts[0] == namespaces.Resource && len(parts) > 2 && parts[2] != "status" && parts[2] != "finalize" {
 		r.namespace, parts = parts[1], parts[2:]
 	}
@@ -107,13 +106,16 @@ func (r *request) readBody(req *http.Request) error {
 	return nil
 }
 
-// place gives an object the kind and the namespace of the URL, and refuses one that has others.
+// place gives an object the kind and the namespace of the URL, and refuses one that has others, or another name.
 func (r *request) place(obj object) error {
 	if kind := obj.GetObjectKind().GroupVersionKind(); !kind.Empty() && kind != r.resource.gvk() {
 		return apierrors.NewBadRequest(fmt.Sprintf("the object is a %s, and the URL is for %s", kind, r.resource.gvk()))
 	}
 	if r.resource.namespaced && obj.GetNamespace() != "" && obj.GetNamespace() != r.namespace {
 		return apierrors.NewBadRequest("the namespace of the object does not match the namespace of the request")
+	}
+	if r.name != "" && obj.GetName() != r.name {
+		return apierrors.NewBadRequest(fmt.Sprintf("the object is named %q, and the URL names %q", obj.GetName(), r.name))
 	}
 	obj.GetObjectKind().SetGroupVersionKind(r.resource.gvk())
 	obj.SetNamespace(r.namespace)

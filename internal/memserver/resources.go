@@ -41,6 +41,9 @@ var clusterScoped = strings.Fields(`CSIDriver CSINode CertificateSigningRequest 
 	ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass
 	SelfSubjectAccessReview SelfSubjectReview SelfSubjectRulesReview SubjectAccessReview TokenReview`)
 
+// createdByUpdate has the kinds, beside those of RBAC, of which an update creates a missing object.
+var createdByUpdate = strings.Fields("Endpoints Event Lease LimitRange RuntimeClass Service")
+
 type resource struct {
 	schema.GroupVersionResource
 	kind string
@@ -51,6 +54,11 @@ type resource struct {
 }
 
 func (r *resource) gvk() schema.GroupVersionKind { return r.GroupVersion().WithKind(r.kind) }
+
+// needsVersion reports whether an update must name the resource version that it replaces.
+func (r *resource) needsVersion() bool {
+	return !r.typed || r.Group == policies.Group || slices.Contains(strings.Fields("CSIDriver CSINode Lease PodDisruptionBudget RuntimeClass VolumeAttachment"), r.kind)
+}
 
 func (r *resource) newObject() object {
 	if r.typed {

@@ -34,15 +34,6 @@ func (s *Server) store(resource schema.GroupResource, obj object) {
 	s.publish(e)
 }
 
-func (s *Server) remove(resource schema.GroupResource, obj object) {
-	if resource == namespaces {
-		s.emptyNamespace(obj.GetName())
-	}
-	before := s.objects[resource][keyOf(obj)]
-	delete(s.objects[resource], keyOf(obj))
-	s.publish(event{watch.Deleted, resource, clone(obj), before})
-}
-
 // publish never waits for a watcher. Each reads the history at its own pace.
 func (s *Server) publish(e event) {
 	s.version++

@@ -3,14 +3,19 @@ package memserver
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // now has the precision that an API server keeps.
@@ -42,15 +47,18 @@ func (s *Server) create(r *request) (object, error) {
 			return nil, apierrors.NewNotFound(namespaces, r.namespace)
 		}
 		if namespace.GetDeletionTimestamp() != nil {
-			return nil, apierrors.NewForbidden(resource, obj.GetName(), fmt.Errorf("namespace %s is being terminated", r.namespace))
+			refusal := apierrors.NewForbidden(resource, obj.GetName(), fmt.Errorf("unable to create new content in namespace %s because it is being terminated", r.namespace))
+			refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause}}
+			return nil, refusal
 		}
 	}
-	obj.SetUID(uuid.NewUUID())
-	obj.SetCreationTimestamp(now())
-	obj.SetDeletionTimestamp(nil)
 	if r.resource.hasStatus {
 		copyField(obj, r.resource.newObject(), "Status")
 	}
+	obj = r.track(r.resource.newObject(), obj)
+	obj.SetUID(uuid.NewUUID())
+	obj.SetCreationTimestamp(now())
+	obj.SetDeletionTimestamp(nil)
 	if r.resource.hasGeneration() {
 		obj.SetGeneration(1)
 	}
@@ -70,10 +78,29 @@ func (s *Server) create(r *request) (object, error) {
 
 func (s *Server) update(r *request) (object, error) {
 	old, err := s.get(r)
-	if err != nil {
+	switch {
+	case err == nil:
+		return s.replace(r, old, r.object)
+	case r.resource.Group == rbacv1.GroupName || slices.Contains(createdByUpdate, r.resource.kind):
+		return s.createInstead(r, r.object)
+	}
+	return nil, err
+}
+
+// createInstead serves an update or an apply of an object that does not exist.
+func (s *Server) createInstead(r *request, obj object) (object, error) {
+	if r.subresource != "" {
+		return s.get(r)
+	}
+	if obj.GetUID() != "" {
+		return nil, conflict(r.resource.GroupResource(), r.name)
+	}
+	obj.SetResourceVersion("")
+	r.verb, r.object = "create", obj
+	if err := s.authorize(r); err != nil {
 		return nil, err
 	}
-	return s.replace(r, old, trackUpdate(r, old, r.object))
+	return s.create(r)
 }
 
 // replace is the part that an update and a patch share.
@@ -82,16 +109,13 @@ func (s *Server) replace(r *request, old, obj object) (object, error) {
 	if err := r.place(obj); err != nil {
 		return nil, err
 	}
-	if obj.GetName() != r.name {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the object is named %q, and the URL names %q", obj.GetName(), r.name))
-	}
 	if version := obj.GetResourceVersion(); version != "" && version != old.GetResourceVersion() || obj.GetUID() != "" && obj.GetUID() != old.GetUID() {
 		return nil, conflict(resource, r.name)
 	}
-	if obj.GetResourceVersion() == "" && !r.resource.typed {
-		return nil, r.invalid(obj, errVersionRequired)
+	if obj.GetResourceVersion() == "" && r.resource.needsVersion() {
+		return nil, r.invalid(obj, field.Required(field.NewPath("metadata", "resourceVersion"), "must be specified for an update"))
 	}
-	obj = keepServerFields(r, old, obj)
+	obj = r.track(old, keepServerFields(r, old, obj))
 	setDefaults(obj)
 	if r.resource.hasGeneration() && !equality.Semantic.DeepEqual(fieldOf(old, "Spec"), fieldOf(obj, "Spec")) {
 		obj.SetGeneration(old.GetGeneration() + 1)
@@ -99,11 +123,7 @@ func (s *Server) replace(r *request, old, obj object) (object, error) {
 	if err := s.admit(r, obj, old); err != nil {
 		return nil, err
 	}
-	switch {
-	case r.dryRun || equality.Semantic.DeepEqual(old, obj):
-	case obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0:
-		s.remove(resource, obj)
-	default:
+	if !r.dryRun && !equality.Semantic.DeepEqual(old, obj) && !s.finish(resource, obj) {
 		s.store(resource, obj)
 	}
 	return obj, nil
@@ -116,6 +136,9 @@ func keepServerFields(r *request, old, obj object) object {
 		copyField(next, obj, "Status")
 		next.SetLabels(obj.GetLabels())
 		next.SetAnnotations(obj.GetAnnotations())
+		if r.patchType == types.ApplyPatchType {
+			next.SetManagedFields(obj.GetManagedFields())
+		}
 		keepCSRFields(r.subresource, old, next)
 		return next
 	}
