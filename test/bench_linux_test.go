@@ -119,7 +119,7 @@ func agentObjects(b *testing.B, names ...string) (objs []workflow.Object) {
 }
 
 func BenchmarkThousandAgents(b *testing.B) {
-	names := fleet(1000)
+	names := memberNames(1000)
 	objs := agentObjects(b, names...)
 	us, them, apply := ours(b, agents(names...)), incumbent(b, objs, false), kubectl(b, agents(names...)(nil))
 	// The server's limit: the same 7,001 creates, 64 at a time, with no read and no comparison.
@@ -183,7 +183,7 @@ func BenchmarkScale(b *testing.B) {
 	)
 	for _, n := range []int{1000, 10000} {
 		cp = tu.Start(b, tu.Options{Durable: true})
-		args := []string{"agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", tu.File(b, "names", strings.Join(fleet(n), "\n"))}
+		args := []string{"agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", tu.File(b, "names", strings.Join(memberNames(n), "\n"))}
 		tu.Run(b, "", program(b), args...)
 		peak := 0.0
 		contenders = append(contenders, contender{fmt.Sprint(n), func(*tu.ControlPlane, kubernetes.Interface) error {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/controller"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -65,6 +66,7 @@ extraArgs: ["--label=team=a"]
 resources: {limits: {memory: 64Mi}}`
 
 func TestTheValuesOfTheJob(t *testing.T) {
+	t.Parallel()
 	job := rendered[batchv1.Job](t, renderChart(t, "mode: job"+jobValues), "Job")[0]
 	pod := job.Spec.Template.Spec
 	tu.Equal(t, job.Name, "release-init")
@@ -83,10 +85,11 @@ func TestTheValuesOfTheJob(t *testing.T) {
 	// An upgrade with the default values undoes neither choice.
 	tu.Omits(t, runJob(t, cp), "created", "updated")
 	tu.Equal(t, tu.Must(clusterinfo.Read(t.Context(), cp.Client))(t).Server, "https://[2001:db8::1]:5443")
-	tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode, rbac.None)
+	tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), cp.Client))(t).Generator, rbac.None)
 }
 
 func TestTheChartRunsTheControllerAndNamesNoChoiceByDefault(t *testing.T) {
+	t.Parallel()
 	args := func(values string) string {
 		return strings.Join(rendered[appsv1.Deployment](t, renderChart(t, values), "Deployment")[0].Spec.Template.Spec.Containers[0].Args, " ")
 	}
@@ -96,6 +99,7 @@ func TestTheChartRunsTheControllerAndNamesNoChoiceByDefault(t *testing.T) {
 }
 
 func TestEachModeIsValidInARestrictedNamespace(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.Create(t, tu.Unstructured(t, `{apiVersion: v1, kind: Namespace, metadata: {name: strict, labels: {pod-security.kubernetes.io/warn: restricted}}}`))
 	for _, mode := range []string{"job", "controller", "operator"} {
@@ -114,6 +118,7 @@ tolerations: [{operator: Exists}]`), "--namespace=strict")...)
 }
 
 func TestArgoCDSeesAChangeOfTheJob(t *testing.T) {
+	t.Parallel()
 	compared := func(values string) []*unstructured.Unstructured {
 		return slices.DeleteFunc(renderChart(t, "mode: job\n"+values), func(obj *unstructured.Unstructured) bool { return obj.GetAnnotations()["helm.sh/hook"] != "" })
 	}
@@ -126,6 +131,7 @@ func TestArgoCDSeesAChangeOfTheJob(t *testing.T) {
 }
 
 func TestTheChartRefusesBadValues(t *testing.T) {
+	t.Parallel()
 	for values, want := range map[string]string{
 		"generator: confned": "generator", "mode: daemon": "mode", "mode: null": "mode", "generator: unused": "generator", "tokenApprover: us": "tokenApprover", "restrictAgents: maybe": "restrictAgents",
 		"endpiont: a": "endpiont", "wait: 4": "wait",
@@ -138,6 +144,7 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 }
 
 func TestTheChartGrantsExactlyWhatTheControllerAsksFor(t *testing.T) {
+	t.Parallel()
 	granted := func(values string) sets.Set[workflow.Permission] {
 		all := sets.New[workflow.Permission]()
 		for _, role := range rendered[rbacv1.Role](t, renderChart(t, values), "Role", "ClusterRole") {

@@ -89,13 +89,13 @@ func BenchmarkControllerAtRest(b *testing.B) {
 func BenchmarkControllerHundredPlanes(b *testing.B) {
 	cp := tu.Start(b, tu.Options{})
 	host := tu.NewHost(b, cp.Admin())
-	for _, name := range fleet(100) {
+	for _, name := range memberNames(100) {
 		host.Create(b, name, cp.As(b, name, "system:masters"), map[string]string{controller.RegisterCommandAnnotation: "true"})
 		host.SetReady(b, name, metav1.ConditionTrue)
 	}
 	start := time.Now()
 	process, _ := startController(b, cp.Kubeconfig, "--operator")
-	for _, name := range fleet(100) {
+	for _, name := range memberNames(100) {
 		host.AwaitCommand(b, name, "register")
 	}
 	b.ReportMetric(time.Since(start).Seconds(), "all-ready-s")
@@ -108,10 +108,10 @@ func BenchmarkControllerHundredPlanes(b *testing.B) {
 func BenchmarkControllerLargePlane(b *testing.B) {
 	const n = 10_000
 	cp := tu.Start(b, tu.Options{Controllers: "bootstrapsigner,csrsigning"})
-	tu.Run(b, "", program(b), "agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", tu.File(b, "names", strings.Join(fleet(n), "\n")))
+	tu.Run(b, "", program(b), "agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", tu.File(b, "names", strings.Join(memberNames(n), "\n")))
 	var creates errgroup.Group
 	creates.SetLimit(32)
-	for _, name := range fleet(n) {
+	for _, name := range memberNames(n) {
 		creates.Go(func() error {
 			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"data": make([]byte, 4096)}}
 			_, secretErr := cp.Client.CoreV1().Secrets("kube-system").Create(b.Context(), secret, metav1.CreateOptions{})

@@ -17,6 +17,7 @@ import (
 )
 
 func TestTheControllerCommandLogsJSONAndStopsCleanly(t *testing.T) {
+	t.Parallel()
 	server := bootstraptest.NewServer()
 	t.Cleanup(server.Close)
 	kubeconfig := tu.File(t, "kubeconfig", tu.Kubeconfig(t, server.Config()))

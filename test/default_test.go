@@ -93,6 +93,7 @@ func chartObjects(t *testing.T, cp *tu.ControlPlane) string {
 }
 
 func TestKarmadasChartUpgradesInAnyModeAndOrder(t *testing.T) {
+	t.Parallel()
 	upgradesInAnyModeAndOrder(t, chartObjects)
 }
 
@@ -135,6 +136,7 @@ func upgradesInAnyModeAndOrder(t *testing.T, objects func(*testing.T, *tu.Contro
 		{"--generator=wildcard", powers{true, true, true}, false},
 	} {
 		t.Run(fmt.Sprint(c.flag, " chart first ", c.chartFirst), func(t *testing.T) {
+			t.Parallel()
 			cp := tu.Shared(t)
 			chart := objects(t, cp)
 			if c.chartFirst {
@@ -152,6 +154,7 @@ func upgradesInAnyModeAndOrder(t *testing.T, objects func(*testing.T, *tu.Contro
 }
 
 func TestAnOrdinaryClusterIsToldFromAControlPlane(t *testing.T) {
+	t.Parallel()
 	cp, ctx := tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true}), t.Context()
 	theirs := tu.Unstructured(t, `{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}, data: {kubeconfig: theirs}}`)
 	cp.Create(t, theirs)
@@ -198,7 +201,9 @@ spec: {group: cluster.karmada.io, version: v1alpha1, groupPriorityMinimum: 2000,
 		return err
 	})
 	_, err = member.Read(ctx, cp.Client, "")
-	tu.Equal(t, errors.Is(err, join.ErrNotMember), true)
+	if !errors.Is(err, join.ErrNotMember) {
+		t.Errorf("want ErrNotMember, got %v", err)
+	}
 	tu.Fails(t, err, "it has the API group cluster.karmada.io, and no Nodes")
 
 	// A caller can say that any cluster will do.
@@ -209,6 +214,7 @@ spec: {group: cluster.karmada.io, version: v1alpha1, groupPriorityMinimum: 2000,
 }
 
 func TestTheControllerDeniesAPlainTokenAnotherMembersName(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.StartApprover(t)
 	tu.Contains(t, cli(t, cp, 0, "init", "--print-register-command"), "can claim any member's name", "--enable-cert-rotation")

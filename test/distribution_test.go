@@ -19,6 +19,7 @@ func dependencies(t *testing.T, format string, packages ...string) sets.Set[stri
 }
 
 func TestTheCoreIsLight(t *testing.T) {
+	t.Parallel()
 	var core []string
 	for _, name := range []string{"bootstrap", "clusterinfo", "rbac", "tokens", "workflow"} {
 		core = append(core, module+"/"+name)
@@ -58,7 +59,8 @@ func publish(t *testing.T) {
 	}
 }
 
-func TestDistribution(t *testing.T) {
+func TestLongDistribution(t *testing.T) {
+	tu.Long(t)
 	cp := tu.Shared(t)
 	publish(t)
 

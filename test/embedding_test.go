@@ -18,6 +18,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -38,6 +39,7 @@ func TestEverySnippetOnEmbeddingIsCompiled(t *testing.T) {
 }
 
 func TestTheSnippetsTakeAMemberInAndOut(t *testing.T) {
+	t.Parallel()
 	cp, ctx := tu.Shared(t), t.Context()
 	cp.StartApprover(t)
 	tu.Check(t, karmadactlInit(ctx, cp.Client, cp.Kubeconfig))
@@ -56,18 +58,18 @@ func TestTheSnippetsTakeAMemberInAndOut(t *testing.T) {
 	// Only the wildcard lets the generator undo a failed run.
 	wildcard := rbac.Generator(rbac.GeneratorOptions{Mode: rbac.Wildcard})
 	tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{wildcard, rbac.WaitInForce(time.Minute, wildcard)}))(t)
-	agents := func() int { return len(tu.Must(rbac.ListAgents(ctx, cp.Client))(t)) }
+	agents := func() []fleet.Member { return tu.Must(fleet.List(ctx, cp.Client))(t) }
 	for _, name := range []string{"live", "failed"} {
 		tu.Fails(t, register(ctx, generator, name, "", func() error { return errors.New("no image") }), "no image")
 	}
-	tu.Equal(t, tu.Must(rbac.ListAgents(ctx, cp.Client))(t), []rbac.AgentStatus{{Name: "live", User: rbac.AgentUser("live"), ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent}})
+	tu.Equal(t, agents(), []fleet.Member{{Name: "live", Rights: &fleet.Rights{User: rbac.AgentUser("live"), ClusterNamespace: "karmada-cluster"}}})
 
 	out.Reset()
 	tu.Check(t, unregister(ctx, nil, &out, "live", ""))
 	tu.Equal(t, strings.Count(out.String(), "system:karmada:live:agent"), 6)
-	tu.Equal(t, agents(), 1)
+	tu.Equal(t, len(agents()), 1)
 	tu.Check(t, unregister(ctx, cp.Client, &out, "live", ""))
-	tu.Equal(t, agents(), 0)
+	tu.Equal(t, len(agents()), 0)
 
 	cfg := configFor(cp)
 	addRules(&cfg)

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,7 @@ import (
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 type sender = func() (*http.Response, error)
@@ -69,19 +71,26 @@ func countTokens(t *testing.T, cp *tu.ControlPlane) int {
 	return len(tu.Must(tokens.List(t.Context(), cp.Client))(t))
 }
 
-// noGoroutineIsLeft looks for any that the library started.
-func noGoroutineIsLeft(t *testing.T) {
-	ours := regexp.MustCompile(`karmada-bootstrap/(workflow|bootstrap|rbac|tokens|clusterinfo|internal/apply|internal/request)\.`)
-	tu.Eventually(t, func() error {
-		var stacks strings.Builder
-		if err := pprof.Lookup("goroutine").WriteTo(&stacks, 2); err != nil || ours.MatchString(stacks.String()) {
-			return errors.Join(err, errors.New(stacks.String()))
-		}
-		return nil
+// leavesNoGoroutine fails the test if one that the library starts for it outlives it.
+// Goroutines inherit a profiler's label, which tells them from those of parallel tests.
+func leavesNoGoroutine(t *testing.T) {
+	pprof.SetGoroutineLabels(pprof.WithLabels(t.Context(), pprof.Labels("test", t.Name())))
+	ours := regexp.MustCompile(`"test": ?"` + t.Name() + `".*\n(#.*\n)*#.*karmada-bootstrap/(workflow|bootstrap|rbac|tokens|clusterinfo|internal/(api|apply|request))\..*`)
+	t.Cleanup(func() {
+		tu.Eventually(t, func() error {
+			var stacks strings.Builder
+			tu.Check(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+			if stack := ours.FindString(stacks.String()); stack != "" {
+				return errors.New(stack)
+			}
+			return nil
+		})
 	})
 }
 
 func TestSixteenRunsAtOnce(t *testing.T) {
+	tu.Concurrent(t)
+	t.Parallel()
 	cp := tu.Shared(t)
 	cfg := fullConfig(t, cp)
 	want := converged(t, cp, cfg)
@@ -108,14 +117,23 @@ func TestSixteenRunsAtOnce(t *testing.T) {
 	}
 }
 
+func TestARunCutOffAfterEverySeventhRequest(t *testing.T) { cutOff(t, 7) }
+
+func TestLongARunCutOffAfterEachRequestInTurn(t *testing.T) {
+	tu.Long(t)
+	cutOff(t, 1)
+}
+
 // The policies take a real server seconds each time. rbac's tests and the interleavings cut those off.
-func TestARunCutOffAfterEachRequestInTurn(t *testing.T) {
+func cutOff(t *testing.T, every int) {
+	t.Parallel()
+	leavesNoGoroutine(t)
 	cp := tu.Shared(t)
 	cfg := fullConfig(t, cp)
 	cfg.Generator, cfg.RestrictAgents = rbac.Wildcard, new(bool)
 	cfg.Agents = cfg.Agents[:1]
 	want := converged(t, cp, cfg)
-	for cut := 1; ; cut++ {
+	for cut := every; ; cut += every {
 		ctx, cancel := context.WithCancel(t.Context())
 		traffic := tu.Traffic{Fault: func(n int, _ *http.Request, send sender) (*http.Response, error) {
 			if n == cut {
@@ -127,10 +145,14 @@ func TestARunCutOffAfterEachRequestInTurn(t *testing.T) {
 		cancel()
 		if len(traffic.Take()) < cut {
 			tu.Check(t, err)
-			tu.Equal(t, cut > 25, true)
+			if cut <= 25 {
+				t.Errorf("the run made fewer than %d requests", cut)
+			}
 			break
 		}
-		tu.Equal(t, errors.Is(err, context.Canceled), true)
+		if !errors.Is(err, context.Canceled) {
+			t.Fatalf("cut off after %d requests: %v", cut, err)
+		}
 		if countTokens(t, cp) > 0 {
 			tu.Equal(t, settled(t, cp), want)
 		}
@@ -139,7 +161,6 @@ func TestARunCutOffAfterEachRequestInTurn(t *testing.T) {
 		tu.Equal(t, countTokens(t, cp), 2)
 		cp.Reset(t)
 	}
-	noGoroutineIsLeft(t)
 }
 
 func reply(status *apierrors.StatusError) (*http.Response, error) {
@@ -222,11 +243,20 @@ func (c *shortLived) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestTransientErrors(t *testing.T) {
+func TestTransientErrors(t *testing.T) { transientErrors(t, 0) }
+
+func TestLongTransientErrors(t *testing.T) {
+	tu.Long(t)
+	transientErrors(t, 1, 2, 3, 4)
+}
+
+func transientErrors(t *testing.T, seeds ...uint64) {
+	t.Parallel()
+	leavesNoGoroutine(t)
 	cp := tu.Shared(t)
 	cfg := fullConfig(t, cp)
 	want := converged(t, cp, cfg)
-	for seed := range uint64(5) {
+	for _, seed := range seeds {
 		var connections atomic.Int32
 		for _, client := range []kubernetes.Interface{flaky(seed).Client(t, cp.Admin()), tu.Client(t, dropping(cp, seed, &connections))} {
 			report := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
@@ -236,15 +266,17 @@ func TestTransientErrors(t *testing.T) {
 			tu.Omits(t, report.String(), "unchanged")
 			cp.Reset(t)
 		}
-		tu.Equal(t, connections.Load() > 1, true)
+		if connections.Load() < 2 {
+			t.Error("no connection was cut")
+		}
 	}
-	noGoroutineIsLeft(t)
 }
 
 func TestAnExpiredListContinuation(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cfg := configFor(cp)
-	cfg.Agents = fleet(20)
+	cfg.Agents = memberNames(20)
 	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
 	for _, expiries := range []int32{1, 1000} {
 		cp.Patch(t, tu.Named("Role", "karmada-es-member-19", "system:karmada:member-19:agent-work"), "rules: []")
@@ -259,16 +291,22 @@ func TestAnExpiredListContinuation(t *testing.T) {
 		report := tu.Must(bootstrap.Ensure(t.Context(), traffic.Client(t, cp.Admin()), cfg))(t)
 		tu.Equal(t, len(report.Entries), 15+1+20*7)
 		tu.Equal(t, traffic.Take().Writes(), 1)
-		tu.Equal(t, continued.Load() > 1, true)
+		if continued.Load() < 2 {
+			t.Error("no list went on after it had expired")
+		}
 	}
 }
 
 func TestAServerThatIsNotReady(t *testing.T) {
-	cp := tu.Start(t, tu.Options{NoControllers: true})
+	t.Parallel()
+	leavesNoGoroutine(t)
+	cp := tu.Shared(t)
+	cp.StopControllers()
 	cfg := fullConfig(t, cp)
 	want := converged(t, cp, cfg)
+	briefly := workflow.RetryFor(time.Second)
 	// disturbed runs cfg, and calls then once the server has answered with the code.
-	disturbed := func(code int, then func()) error {
+	disturbed := func(code int, then func(), opts ...workflow.Option) error {
 		once := sync.OnceFunc(then)
 		traffic := tu.Traffic{Fault: func(_ int, r *http.Request, send sender) (*http.Response, error) {
 			response, err := send()
@@ -277,12 +315,12 @@ func TestAServerThatIsNotReady(t *testing.T) {
 			}
 			return response, err
 		}}
-		_, err := bootstrap.Ensure(t.Context(), traffic.Client(t, cp.Admin()), cfg)
+		_, err := bootstrap.Ensure(t.Context(), traffic.Client(t, cp.Admin()), cfg, opts...)
 		return err
 	}
 
 	t.Run("down, then restarted", func(t *testing.T) {
-		tu.Fails(t, disturbed(http.StatusCreated, cp.StopAPIServer), "check that the API server is running")
+		tu.Fails(t, disturbed(http.StatusCreated, cp.StopAPIServer, briefly), "check that the API server is running")
 		cp.RestartAPIServer(t)
 		cp.Reset(t)
 		tu.Check(t, disturbed(http.StatusCreated, func() { cp.RestartAPIServer(t) }))
@@ -304,7 +342,7 @@ func TestAServerThatIsNotReady(t *testing.T) {
 	})
 	t.Run("a terminating namespace", func(t *testing.T) {
 		cp.Delete(t, tu.Named("Namespace", "", "karmada-es-b"), tu.Named("Role", "karmada-es-b", "system:karmada:b:agent-work"))
-		tu.Fails(t, disturbed(0, func() {}), `namespaces "karmada-es-b"`, "terminating")
+		tu.Fails(t, disturbed(0, func() {}, briefly), `namespaces "karmada-es-b"`, "terminating")
 
 		ensured := make(chan error)
 		go func() { ensured <- disturbed(0, func() {}) }()
@@ -312,5 +350,4 @@ func TestAServerThatIsNotReady(t *testing.T) {
 		tu.Check(t, <-ensured)
 		tu.Equal(t, settled(t, cp), want)
 	})
-	noGoroutineIsLeft(t)
 }

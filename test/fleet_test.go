@@ -14,7 +14,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-func fleet(n int) []string {
+func memberNames(n int) []string {
 	names := make([]string, n)
 	for i := range names {
 		names[i] = fmt.Sprint("member-", i)
@@ -22,12 +22,15 @@ func fleet(n int) []string {
 	return names
 }
 
-func TestRequestsForAThousandAgents(t *testing.T) {
+func TestLongRequestsForAThousandAgents(t *testing.T) {
+	tu.Long(t)
+	t.Parallel()
+	// A shared one would have to delete 7,000 objects afterwards.
 	cp := tu.Start(t, tu.Options{NoControllers: true})
 	var traffic tu.Traffic
 	client, cfg := traffic.Client(t, cp.Admin()), configFor(cp)
 	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
-	cfg.Agents = fleet(1000)
+	cfg.Agents = memberNames(1000)
 	// Beside the objects, a run reads the record of removals, and who has the rights.
 	const reads = 11 + 18 + 2
 
@@ -53,8 +56,9 @@ func TestRequestsForAThousandAgents(t *testing.T) {
 }
 
 func TestCtrlCStopsALongRunCleanly(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
-	names := tu.File(t, "names", strings.Join(fleet(5000), "\n"))
+	names := tu.File(t, "names", strings.Join(memberNames(5000), "\n"))
 	running := tu.StartProcess(t, program(t), "agent", "add", "--kubeconfig", cp.Kubeconfig, "--from-file", names, "--concurrency=1")
 	tu.Eventually(t, func() error {
 		_, err := cp.Client.CoreV1().Namespaces().Get(t.Context(), "karmada-es-member-1", metav1.GetOptions{})

@@ -44,7 +44,9 @@ func revocableAdmin(t *testing.T, cp *tu.ControlPlane, user string) (config *res
 	return cp.As(t, user), func() { cp.Delete(t, tu.Named("ClusterRoleBinding", "", user)) }
 }
 
-func TestTheImageRunsTheChartsPods(t *testing.T) {
+func TestLongTheImageRunsTheChartsPods(t *testing.T) {
+	tu.Long(t)
+	t.Parallel()
 	bwrap := tu.Binary(t, "bwrap")
 	k := kubelet{buildImage(t), tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true}), map[string]string{}}
 	installOperatorsCRD(t, k.host)

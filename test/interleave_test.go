@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -210,23 +209,32 @@ func interleave(t *testing.T, plane func() *scheduler, c choiceUnderTest, from s
 	}
 }
 
-func interleaveAll(t *testing.T, c choiceUnderTest, values ...string) {
-	values, all := append(values, ""), slices.Sorted(maps.Keys(schedules))
-	// The runs never act at the same time, so the race detector would only make this take minutes.
-	build, _ := debug.ReadBuildInfo()
-	quick := testing.Short() || build != nil && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+// A search interleaves two runs for pairs of a choice's values.
+type search func(t *testing.T, c choiceUnderTest, values ...string)
+
+// everyPair tries each schedule, from each value and from a bare control plane.
+func everyPair(t *testing.T, c choiceUnderTest, values ...string) {
+	values = append(values, "")
 	for _, from := range values {
-		for _, first := range values {
-			for _, second := range values {
-				named := [2]string{first, second}
-				for i := 0; !quick && i < len(all); i++ {
-					interleave(t, inMemory, c, from, named, all[i])
-				}
-				// A first run that names what is recorded goes the way of one that names nothing.
-				if quick && from != "" && first != from {
-					interleave(t, inMemory, c, from, named, all...)
+		t.Run("from "+from, func(t *testing.T) {
+			t.Parallel()
+			for _, first := range values {
+				for _, second := range values {
+					for schedule := range schedules {
+						interleave(t, inMemory, c, from, [2]string{first, second}, schedule)
+					}
 				}
 			}
+		})
+	}
+}
+
+// somePairs changes each value to the next, against a run that names the old value and against a plain run.
+func somePairs(t *testing.T, c choiceUnderTest, values ...string) {
+	for i, from := range values {
+		next := values[(i+1)%len(values)]
+		for _, named := range [][2]string{{next, from}, {"", next}} {
+			interleave(t, inMemory, c, from, named, slices.Sorted(maps.Keys(schedules))...)
 		}
 	}
 }
@@ -262,7 +270,7 @@ func enforced(t *testing.T, client kubernetes.Interface, name string) bool {
 var generatorMode = choiceUnderTest{
 	task: func(mode string) workflow.Task { return rbac.Generator(rbac.GeneratorOptions{Mode: rbac.Mode(mode)}) },
 	recorded: func(t *testing.T, client kubernetes.Interface) string {
-		return string(tu.Must(rbac.RecordedGenerator(t.Context(), client))(t).Mode)
+		return string(tu.Must(bootstrap.ReadChoices(t.Context(), client))(t).Generator)
 	},
 	effective: func(t *testing.T, client kubernetes.Interface) string {
 		role, hasRole := exists(t, client.RbacV1().ClusterRoles().Get, generatorName)
@@ -286,7 +294,15 @@ var generatorMode = choiceUnderTest{
 }
 
 func TestTwoRunsInterleavedAtEveryRequest(t *testing.T) {
-	interleaveAll(t, generatorMode, "wildcard", "confined", "none")
+	tu.Slow(t)
+	t.Parallel()
+	somePairs(t, generatorMode, "wildcard", "confined", "none")
+}
+
+func TestLongTwoRunsInterleavedAtEveryRequest(t *testing.T) {
+	tu.Long(t)
+	t.Parallel()
+	everyPair(t, generatorMode, "wildcard", "confined", "none")
 }
 
 var removal = workflow.Func("removal", func(ctx context.Context, step *workflow.Step) error {
@@ -295,8 +311,19 @@ var removal = workflow.Func("removal", func(ctx context.Context, step *workflow.
 })
 
 func TestARemovalInterleavedAtEveryRequest(t *testing.T) {
+	tu.Slow(t)
+	interleaveRemoval(t, "confined")
+}
+
+func TestLongARemovalInterleavedAtEveryRequest(t *testing.T) {
+	tu.Long(t)
+	interleaveRemoval(t, "wildcard", "none", "", "confined, with its record lost")
+}
+
+func interleaveRemoval(t *testing.T, starts ...string) {
+	t.Parallel()
 	confine, plain := generatorMode.task("confined"), generatorMode.task("")
-	for _, from := range []string{"wildcard", "confined", "none", "", "confined, with its record lost"} {
+	for _, from := range starts {
 		for _, tasks := range [][2]workflow.Task{{removal, confine}, {confine, removal}, {removal, plain}, {plain, removal}} {
 			for head, more := 0, true; more; head++ {
 				r := &overlap{scheduler: inMemory(), choiceUnderTest: generatorMode, t: t}
@@ -325,14 +352,21 @@ func TestARemovalInterleavedAtEveryRequest(t *testing.T) {
 }
 
 // A real server's caches lag, and each change of a policy takes it a second.
-func TestTwoRunsInterleavedOnARealServer(t *testing.T) {
-	plane := func() *scheduler { return onServer(t) }
-	interleave(t, plane, generatorMode, "confined", [2]string{"", "none"}, "the second overtakes")
-	interleave(t, plane, generatorMode, "wildcard", [2]string{"", "none"}, "they take turns")
+func TestLongTwoRunsInterleavedOnARealServer(t *testing.T) {
+	tu.Long(t)
+	t.Parallel()
+	run := func(from string, named [2]string, inTurn ...string) {
+		t.Run(fmt.Sprintf("from %q, runs %q", from, named), func(t *testing.T) {
+			t.Parallel()
+			interleave(t, func() *scheduler { return onServer(t) }, generatorMode, from, named, inTurn...)
+		})
+	}
+	run("confined", [2]string{"", "none"}, "the second overtakes")
+	run("wildcard", [2]string{"", "none"}, "they take turns")
 	// In these two, the first run is granting escalate.
-	interleave(t, plane, generatorMode, "", [2]string{"", "none"}, slices.Sorted(maps.Keys(schedules))...)
-	interleave(t, plane, generatorMode, "none", [2]string{"confined", "none"}, slices.Sorted(maps.Keys(schedules))...)
-	interleave(t, plane, generatorMode, "none", [2]string{"wildcard", "none"}, "the second overtakes, and the first dies after one more request")
+	run("", [2]string{"", "none"}, slices.Sorted(maps.Keys(schedules))...)
+	run("none", [2]string{"confined", "none"}, slices.Sorted(maps.Keys(schedules))...)
+	run("none", [2]string{"wildcard", "none"}, "the second overtakes, and the first dies after one more request")
 }
 
 // A removal can run from start to end between any two requests of a first install.
@@ -351,6 +385,17 @@ func TestARemovalDuringAFirstInstall(t *testing.T) {
 }
 
 func TestTheOtherChoicesInterleavedAtEveryRequest(t *testing.T) {
+	tu.Slow(t)
+	interleaveOtherChoices(t, somePairs)
+}
+
+func TestLongTheOtherChoicesInterleavedAtEveryRequest(t *testing.T) {
+	tu.Long(t)
+	interleaveOtherChoices(t, everyPair)
+}
+
+func interleaveOtherChoices(t *testing.T, interleaveAll search) {
+	t.Parallel()
 	chosen := func(t *testing.T, client kubernetes.Interface) bootstrap.Choices {
 		return tu.Must(bootstrap.ReadChoices(t.Context(), client))(t)
 	}
@@ -414,7 +459,7 @@ func TestTheOtherChoicesInterleavedAtEveryRequest(t *testing.T) {
 		own := clusterinfo.Info{Server: "https://default.example", CA: tu.NewCA(t).Cert}
 		interleaveAll(t, choiceUnderTest{
 			task: func(endpoint string) workflow.Task {
-				return clusterinfo.PublishWith(clusterinfo.Options{Chosen: clusterinfo.Info{Server: endpoint}, Default: own})
+				return clusterinfo.Publish(clusterinfo.Info{Server: endpoint}, &clusterinfo.Options{Default: own})
 			},
 			recorded: func(t *testing.T, client kubernetes.Interface) string {
 				return cmp.Or(chosen(t, client).Endpoint, own.Server)

@@ -17,6 +17,7 @@ import (
 
 // These are the rows of docs/security.md in which Karmada approves. The tests of invite have the others.
 func TestWhatALeakedPlainTokenYields(t *testing.T) {
+	t.Parallel()
 	for mode, want := range map[rbac.Mode][]string{
 		rbac.Wildcard: {"member's Secret", "new agent", "every Secret", "strip an agent"},
 		"":            {"member's Secret", "new agent"},

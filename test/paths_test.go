@@ -1,8 +1,6 @@
 package test
 
 import (
-	"encoding/base64"
-	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,6 +25,9 @@ func configFor(cp *tu.ControlPlane) bootstrap.Config {
 }
 
 func TestEveryInstallPathEndsWithTheSameSafeObjects(t *testing.T) {
+	t.Parallel()
+	cp := tu.Shared(t)
+	cp.StopControllers()
 	// The examples ask for the user roles and Karmada's label, as its own installers would.
 	const userRoles, label = "--user-roles", "--label=karmada.io/system=true"
 	var want map[string]*unstructured.Unstructured
@@ -53,18 +54,13 @@ func TestEveryInstallPathEndsWithTheSameSafeObjects(t *testing.T) {
 		}},
 	} {
 		t.Run(path.name, func(t *testing.T) {
-			cp := tu.Start(t, tu.Options{NoControllers: true})
+			cp.Reset(t)
 			own := path.install(t, cp)
 			got := cp.Snapshot(t)
 			delete(got, own)
 			// A path that names the endpoint records that choice, and one that does not records its default.
 			delete(got, "configmaps/kube-system/karmada-bootstrap-generator")
 			got["configmaps/kube-public/cluster-info"].SetAnnotations(nil)
-			// Each control plane has its own address and CA.
-			particulars := strings.NewReplacer(cp.Server, "SERVER", base64.StdEncoding.EncodeToString(cp.CA.Cert), "CA")
-			for key, obj := range got {
-				got[key] = tu.Unstructured(t, particulars.Replace(string(tu.Must(obj.MarshalJSON())(t))))
-			}
 			if want == nil {
 				want = got
 			}

@@ -59,24 +59,32 @@ func drift(t *testing.T, cp *tu.ControlPlane, random *mathrand.Rand, obj *unstru
 		cp.Patch(t, obj, patch)
 		return want
 	}
-	if cp.Delete(t, obj); random.IntN(5) == 0 {
+	cp.Delete(t, obj)
+	if random.IntN(5) == 0 {
 		return obj
 	}
 	cp.Create(t, tu.Patched(t, want, patch))
 	return want
 }
 
-func TestFromAnyDriftedStateOneRunConverges(t *testing.T) {
+func TestFromADriftedStateOneRunConverges(t *testing.T) { convergesFromDrift(t, 6) }
+
+func TestLongFromAnyDriftedStateOneRunConverges(t *testing.T) {
+	tu.Long(t)
+	convergesFromDrift(t, 40)
+}
+
+func convergesFromDrift(t *testing.T, rounds uint64) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	// The signer would write between the dry run and the real one.
 	cp.StopControllers()
-	defer cp.ResumeControllers(t)
 	cfg := fullConfig(t, cp)
 	cfg.Labels = map[string]string{"team": "a"}
 	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
 	want, actions := settled(t, cp), map[workflow.Action]bool{}
 
-	for seed := range uint64(40) {
+	for seed := range rounds {
 		random := mathrand.New(mathrand.NewPCG(seed, 0))
 		for _, key := range slices.Sorted(maps.Keys(want)) {
 			if random.IntN(3) == 0 {
@@ -114,6 +122,7 @@ func TestFromAnyDriftedStateOneRunConverges(t *testing.T) {
 }
 
 func TestNoSecretReachesALogAnErrorAReportOrADiff(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.StartApprover(t)
 	// From verbosity 8, client-go itself logs request bodies.
@@ -135,7 +144,7 @@ func TestNoSecretReachesALogAnErrorAReportOrADiff(t *testing.T) {
 	show(bootstrap.Ensure(ctx, flaky(1).Client(t, cp.Admin()), cfg))
 	show(workflow.Run(ctx, cp.Client, bootstrap.WaitReady(token, time.Minute)))
 	show(bootstrap.Render(&seen, cfg))
-	show(bootstrap.Current(ctx, cp.Client, cfg))
+	show(bootstrap.Reconcile(ctx, cp.Client, cfg))
 	show(tokens.List(ctx, cp.Client))
 	show(cp.Snapshot(t)["configmaps/kube-public/cluster-info"], tu.Must(clusterinfo.Read(ctx, cp.Client))(t))
 	creds := tu.Must(join.Run(ctx, join.Options{Endpoint: cp.Server, Token: token, CA: cfg.Info.CA, ClusterName: "a"}))(t)

@@ -19,16 +19,21 @@ import (
 
 // released builds the command as it was at a commit.
 func released(t *testing.T, commit string) string {
-	tu.Slow(t)
 	source, programs := t.TempDir(), t.TempDir()
 	tu.Run(t, tu.Run(t, "", "git", "-C", "..", "archive", commit), "tar", "-x", "-C", source)
-	tu.Run(t, "", "go", "build", "-C", source, "-ldflags=-s -w", "-o", programs, "./cmd/karmada-bootstrap")
+	// With the flags of a release, the build cache serves a folder of any name.
+	tu.Run(t, "", "env", "CGO_ENABLED=0", "go", "build", "-C", source, "-trimpath", "-ldflags=-s -w", "-o", programs, "./cmd/karmada-bootstrap")
 	return filepath.Join(programs, "karmada-bootstrap")
 }
 
-func TestWhatEarlierFormatsStored(t *testing.T) {
+func TestLongWhatEarlierFormatsStored(t *testing.T) {
+	tu.Long(t)
+	t.Parallel()
 	for i, commit := range []string{"f51eb40", "f14fcee"} {
-		t.Run(fmt.Sprint("format ", i+1), func(t *testing.T) { migrates(t, i+1, released(t, commit)) })
+		t.Run(fmt.Sprint("format ", i+1), func(t *testing.T) {
+			t.Parallel()
+			migrates(t, i+1, released(t, commit))
+		})
 	}
 }
 
@@ -36,8 +41,10 @@ func TestWhatEarlierFormatsStored(t *testing.T) {
 func migrates(t *testing.T, format int, oldProgram string) {
 	plane := func(t *testing.T) (cp *tu.ControlPlane, old func(args ...string) string) {
 		cp = tu.Shared(t)
-		t.Setenv("KUBECONFIG", cp.Kubeconfig)
-		return cp, func(args ...string) string { t.Helper(); return tu.Run(t, "", oldProgram, args...) }
+		return cp, func(args ...string) string {
+			t.Helper()
+			return tu.Run(t, "", "env", append([]string{"KUBECONFIG=" + cp.Kubeconfig, oldProgram}, args...)...)
+		}
 	}
 	chosen := func(t *testing.T, cp *tu.ControlPlane) bootstrap.Choices {
 		return tu.Must(bootstrap.ReadChoices(t.Context(), cp.Client))(t)
@@ -79,7 +86,7 @@ func migrates(t *testing.T, format int, oldProgram string) {
 			tu.Contains(t, cli(t, cp, 0, "ocm", "init", "--print-join-command"), standing)
 
 			// Its invitation admits its own join, through today's approver.
-			tu.StartProcess(t, program(t), "approve", "--watch")
+			tu.StartProcess(t, program(t), "approve", "--watch", "--kubeconfig", cp.Kubeconfig)
 			join := strings.Fields(strings.Replace(invitation, "karmada.example:443", cp.Server, 1))[1:]
 			join[len(join)-1] = filepath.Join(t.TempDir(), "kubeconfig")
 			old(join...)
@@ -139,7 +146,7 @@ func migrates(t *testing.T, format int, oldProgram string) {
 			cli(t, cp, 0, "init")
 		}
 		// The earlier release stops at today's record, and so cannot put the wildcard back.
-		output, err := exec.CommandContext(t.Context(), oldProgram, "init").CombinedOutput()
+		output, err := exec.CommandContext(t.Context(), oldProgram, "init", "--kubeconfig", cp.Kubeconfig).CombinedOutput()
 		tu.Fails(t, err, "exit status 1")
 		tu.Contains(t, string(output), "from a later release")
 	})

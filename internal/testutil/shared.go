@@ -182,11 +182,16 @@ func (cp *ControlPlane) Snapshot(t testing.TB) map[string]*unstructured.Unstruct
 		"certificates.k8s.io":          "certificatesigningrequests",
 	} {
 		for resource := range strings.FieldsSeq(resources) {
-			list := Must(cp.Dynamic.Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}).List(t.Context(), metav1.ListOptions{}))(t)
-			for _, obj := range list.Items {
+			client := cp.Dynamic.Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource})
+			items := Must(client.List(t.Context(), metav1.ListOptions{LabelSelector: "!kubernetes.io/bootstrapping"}))(t).Items
+			if resource == "clusterroles" {
 				// Karmada's installers give their user roles the label of the built-in ones.
-				builtIn := obj.GetLabels()["kubernetes.io/bootstrapping"] != "" && !strings.HasPrefix(obj.GetName(), "karmada-")
-				if builtIn || lasting.MatchString(path.Join("/registry", resource, obj.GetNamespace(), obj.GetName())) {
+				for _, name := range []string{"karmada-view", "karmada-edit"} {
+					items = append(items, Must(client.List(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + name}))(t).Items...)
+				}
+			}
+			for _, obj := range items {
+				if lasting.MatchString(path.Join("/registry", resource, obj.GetNamespace(), obj.GetName())) {
 					continue
 				}
 				for _, field := range []string{"uid", "resourceVersion", "creationTimestamp", "managedFields", "generation"} {
