@@ -73,7 +73,7 @@ func TestTheSnippetsTakeAMemberInAndOut(t *testing.T) {
 
 	cfg := configFor(cp)
 	addRules(&cfg)
-	tu.Equal(t, tu.Must(keepToken(ctx, cp.Client, cfg, 24*time.Hour))(t).RequeueAfter.Round(time.Hour), 12*time.Hour)
+	tu.Equal(t, tu.Must(keepToken(ctx, cp.Client, cfg))(t).RequeueAfter.Round(time.Hour), 12*time.Hour)
 	tu.Contains(t, tu.Must(bootstrap.ReadChoices(ctx, cp.Client))(t).AgentRules.String(), "$(CLUSTER)")
 }
 
@@ -142,18 +142,12 @@ func addRules(cfg *bootstrap.Config) {
 	}}
 }
 
-func keepToken(ctx context.Context, client kubernetes.Interface, cfg bootstrap.Config, resync time.Duration) (reconcile.Result, error) {
-	chosen, err := bootstrap.ReadChoices(ctx, client)
-	if err != nil {
-		return reconcile.Result{}, err
+//nolint:revive,staticcheck // The page leaves a block for its reader to fill.
+func keepToken(ctx context.Context, client kubernetes.Interface, cfg bootstrap.Config) (reconcile.Result, error) {
+	cfg.Standing = &tokens.Standing{Name: "operator"}
+	result, err := bootstrap.Reconcile(ctx, client, cfg)
+	if result.Command != nil {
+		// Store result.Command.Register() where members' admins can read it.
 	}
-	// Where `karmadactl register` cannot work, a plain token is of no use.
-	if chosen.Generator != rbac.None && !chosen.NoAnonymousRead {
-		cfg.Standing = &tokens.Standing{Name: "operator"}
-	}
-	if _, err := bootstrap.Ensure(ctx, client, cfg); err != nil || cfg.Standing == nil {
-		return reconcile.Result{RequeueAfter: resync}, err
-	}
-	_, comeBack, err := bootstrap.Current(ctx, client, cfg) // The first result has the token and its command.
-	return reconcile.Result{RequeueAfter: min(time.Until(comeBack), resync)}, err
+	return reconcile.Result{RequeueAfter: result.RequeueAfter}, err
 }

@@ -422,7 +422,7 @@ func interleaveOtherChoices(t *testing.T, interleaveAll search) {
 		interleaveAll(t, choiceUnderTest{
 			task: func(approver string) workflow.Task {
 				return workflow.Func("approver", func(ctx context.Context, step *workflow.Step) error {
-					_, err := step.Run(ctx, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: rbac.Wildcard, TokenApprover: rbac.TokenApprover(approver)}), rbac.AutoApprove()})
+					_, err := step.Run(ctx, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{Mode: rbac.Wildcard, TokenApprover: rbac.TokenApprover(approver)}), rbac.AutoApprove(rbac.GeneratorOptions{})})
 					return err
 				})
 			},

@@ -27,7 +27,7 @@ func TestWhatALeakedPlainTokenYields(t *testing.T) {
 			cp.StartApprover(t)
 			cfg := configFor(cp)
 			cfg.Generator, cfg.Agents, cfg.Tokens = mode, []string{"live"}, []tokens.Spec{{Token: token}}
-			granting := []workflow.Task{rbac.PostCSRs(), rbac.AutoApprove(), rbac.Agents(rbac.AgentOptions{}, "live")}
+			granting := []workflow.Task{rbac.PostCSRs(), rbac.AutoApprove(rbac.GeneratorOptions{}), rbac.Agents(rbac.AgentOptions{}, "live")}
 			tu.Must(workflow.Run(ctx, cp.Client, append(bootstrap.Tasks(cfg), rbac.WaitInForce(time.Minute, granting...), tokens.WaitAccepted(token, time.Minute))))(t)
 			cp.Create(t, tu.Named("Secret", "karmada-cluster", "live"))
 
