@@ -115,14 +115,18 @@ func declare(objs []Object, types *runtime.Scheme, rule func(live, next apply.Ob
 	return o
 }
 
-// Objects returns copies of the objects that t declares, with their labels, apiVersion
-// and kind. No rule is called. An object of a built-in kind has its Go type.
+// Objects returns copies of the objects that t would create on an empty server, with their
+// apiVersion and kind. An object of a built-in kind has its Go type. One whose rule
+// fails with no live object, and which [Render] so refuses, is returned as it was declared.
 func (t Task) Objects() ([]Object, error) {
 	var objs []Object
 	err := t.walk(nil, nil, func(t Task, labels map[string]string) error {
 		for _, d := range t.objects.list {
-			obj, err := apply.Typed(d.New(labels), false)
+			obj, err := d.Created(labels)
 			if err != nil {
+				obj = d.New(labels)
+			}
+			if obj, err = apply.Typed(obj, false); err != nil {
 				return err
 			}
 			objs = append(objs, obj)

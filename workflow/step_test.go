@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -82,6 +83,9 @@ func TestAFuncsDeclaredTasksStandForIt(t *testing.T) {
 	tu.Equal(t, tu.Must(unrenderable.Objects())(t)[0].(*rbacv1.ClusterRole).Name, "r")
 	_, err := workflow.Render(io.Discard, []workflow.Task{unrenderable})
 	tu.Fails(t, err, `task "own": name a stage`)
+	// A token's Secret would never expire without its rule.
+	token := tu.Must(tokens.Ensure(tokens.Spec{Token: tu.Must(tokens.Generate())(t)}).Objects())(t)[0].(*corev1.Secret)
+	tu.Contains(t, string(token.Data["expiration"]), "Z")
 	tu.Equal(t, len(tu.Must(workflow.Func("plain", nothing).Objects())(t)), 0)
 
 	// The declared tasks keep their order, and what they add to one ConfigMap is one document.

@@ -53,10 +53,7 @@ func (k *Kind) diff(live, next Object) []string {
 }
 
 func diffRules(live, next []rbacv1.PolicyRule) []string {
-	before, after := rules.Expand(live), rules.Expand(next)
-	return slices.Concat(
-		prefixed("- allow ", rules.Describe(rules.Without(before, after))),
-		prefixed("+ allow ", rules.Describe(rules.Without(after, before))))
+	return append(prefixed("- allow ", rules.Lines(rules.Missing(next, live))), prefixed("+ allow ", rules.Lines(rules.Missing(live, next)))...)
 }
 
 func diffSets(live, next []string) []string {

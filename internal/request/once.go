@@ -31,14 +31,6 @@ func Once(client kubernetes.Interface) kubernetes.Interface {
 	return once{client}
 }
 
-// Underlying returns the client that was given to [Once], or any other client as it is.
-func Underlying(client kubernetes.Interface) kubernetes.Interface {
-	if wrapped, ok := client.(once); ok {
-		return wrapped.Interface
-	}
-	return client
-}
-
 type once struct{ kubernetes.Interface }
 
 func (c once) AdmissionregistrationV1() admissionv1.AdmissionregistrationV1Interface {
