@@ -18,9 +18,11 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -41,7 +43,8 @@ type Controller struct {
 
 	// Recipe has the choices to enforce, and may be empty. The kubeconfig supplies
 	// the default endpoint and CA. Unless it or an admin has chosen a token approver,
-	// the controller records rbac.ControllerApprover.
+	// the controller records rbac.ControllerApprover. Its Owner and Labels go on
+	// everything that the controller creates, but for Events.
 	// The recipe can hold no token: see [RegisterCommandAnnotation].
 	Recipe bootstrap.Config
 	// MaxValidity is that of invite.Approver.
@@ -62,14 +65,14 @@ func (c Controller) Validate() error {
 	if len(c.Recipe.Tokens) > 0 || c.Recipe.Standing != nil {
 		problems = append(problems, errors.New("tokens: every pass would store a recipe's again, so that they could never be withdrawn"))
 	}
-	recipe := c.ownRecipe()
+	recipe := c.withDefault(clusterinfo.Info{}).Recipe
 	if recipe.ClusterInfo.ResetEndpoint || recipe.ClusterInfo.ResetCA {
 		problems = append(problems, errors.New("reset: on every pass, it would undo each choice that an admin makes"))
 	}
-	if c.Operator && recipe.ClusterInfo.Chosen.Server+recipe.ClusterInfo.Default.Server != "" {
+	if c.Operator && recipe.Info.Server+recipe.ClusterInfo.Default.Server != "" {
 		problems = append(problems, fmt.Errorf("endpoint: each Karmada has its own, in the annotation %s", EndpointAnnotation))
 	}
-	if c.Operator && len(recipe.ClusterInfo.Chosen.CA)+len(recipe.ClusterInfo.Default.CA) > 0 {
+	if c.Operator && len(recipe.Info.CA)+len(recipe.ClusterInfo.Default.CA) > 0 {
 		problems = append(problems, errors.New("CA: each Karmada has its own, so one cannot be named for all"))
 	}
 	tasks := append(bootstrap.Tasks(recipe), c.approver().Task())
@@ -107,7 +110,20 @@ func (c Controller) SetupWithManager(mgr manager.Manager) error {
 	})))
 }
 
-func (c Controller) approver() invite.Approver { return invite.Approver{MaxValidity: c.MaxValidity} }
+func (c Controller) approver() invite.Approver {
+	return invite.Approver{MaxValidity: c.MaxValidity, Config: c.Recipe}
+}
+
+// withDefault returns c with own as the default endpoint and CA, where its recipe has none.
+func (c Controller) withDefault(own clusterinfo.Info) Controller {
+	opts := ptr.Deref(c.Recipe.ClusterInfo, clusterinfo.Options{})
+	opts.Default.Server = cmp.Or(opts.Default.Server, own.Server)
+	if len(opts.Default.CA) == 0 {
+		opts.Default.CA = own.CA
+	}
+	c.Recipe.ClusterInfo = &opts
+	return c
+}
 
 func (c Controller) resync() time.Duration { return cmp.Or(c.Resync, defaultResync) }
 

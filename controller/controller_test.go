@@ -54,7 +54,7 @@ func keepsOneControlPlane(t *testing.T, admin, own *rest.Config) {
 	defer func() { tu.Omits(t, r.log.String(), "watch: watch") }()
 
 	t.Run("it follows a recorded mode, and puts back each object", func(t *testing.T) {
-		cfg := bootstrap.Config{Info: info, KeepEndpoint: true, Generator: rbac.Confined}
+		cfg := bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: info}, Generator: rbac.Confined}
 		tu.Must(bootstrap.Ensure(ctx, client, cfg))(t)
 		for _, entry := range tu.Must(bootstrap.Ensure(ctx, client, cfg))(t).Entries {
 			if ref := entry.Ref; ref.Namespace != metav1.NamespaceSystem && ref.Kind != "Namespace" {

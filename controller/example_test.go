@@ -1,5 +1,24 @@
 package controller_test
 
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/controller"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
 // A program with no manager of its own lets Run make one.
 func ExampleController_Run() {
 	server := bootstraptest.NewServer()

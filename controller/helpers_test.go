@@ -97,7 +97,7 @@ func (r *running) awaitQuiet(t *testing.T, disturb func(round int)) {
 func awaitRight(t *testing.T, client kubernetes.Interface, info clusterinfo.Info) {
 	t.Helper()
 	tu.Eventually(t, func() error {
-		report, err := bootstrap.Ensure(t.Context(), client, bootstrap.Config{Info: info, KeepEndpoint: true}, workflow.DryRun())
+		report, err := bootstrap.Ensure(t.Context(), client, bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: info}}, workflow.DryRun())
 		if err == nil && report.Changed() {
 			return errors.New(report.String())
 		}

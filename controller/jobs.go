@@ -28,7 +28,7 @@ func (k *keeper) ensure(ctx context.Context) error {
 		// One object that cannot be written must not stop approvals.
 		defer close(k.checked)
 	}
-	offer := workflow.Func("offer-choices", k.offerChoices).WithLabels(k.Recipe.Labels)
+	offer := workflow.Func("offer-choices", k.offerChoices).WithLabels(k.Recipe.ObjectLabels())
 	tasks := slices.Insert(bootstrap.Tasks(k.Recipe), 0, offer)
 	report, err := workflow.Run(ctx, k.Interface, tasks, workflow.Skip(bootstrap.CheckServerTask))
 	k.repaired(ctx, report)

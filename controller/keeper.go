@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -61,11 +62,12 @@ func newKeeper(c Controller, config *rest.Config, r reporter) (*keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Recipe, err = c.recipeFor(config); err != nil {
+	own, err := clusterinfo.DefaultFrom(config)
+	if err != nil {
 		return nil, err
 	}
 	k := &keeper{
-		Controller: c, clients: server, reporter: r, checked: make(chan struct{}),
+		Controller: c.withDefault(own), clients: server, reporter: r, checked: make(chan struct{}),
 		limiter: flowcontrol.NewTokenBucketRateLimiter(passesPerSecond, passBurst),
 	}
 	k.outcome.Store(&errNoPass)

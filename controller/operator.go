@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -153,7 +153,8 @@ func (o *operator) serve(ctx context.Context, request reconcile.Request, k *karm
 		o.planes[request.NamespacedName] = p
 		r.begin()
 	}
-	log, source := o.log.WithValues("karmada", klog.KObj(k)), o.host.secretSource(k.Namespace, ref.Name, func() { o.queue.Add(request) })
+	log := o.log.WithValues("karmada", klog.KObj(k))
+	source := o.host.secretSource(k.Namespace, ref.Name, func() { o.queue.Add(request) })
 	if p.secretName != ref.Name {
 		p.stopWatcher()
 		p.secretName, p.stopWatcher = ref.Name, background(log, func(ctx context.Context) { source.follow(ctx, r.watchFailed) })
@@ -163,11 +164,8 @@ func (o *operator) serve(ctx context.Context, request reconcile.Request, k *karm
 	if err != nil {
 		return err
 	}
-	var secret *corev1.Secret
-	if err := workflow.Do(workflow.WithRetryFor(ctx, 0), "get", source.ref, func() (err error) {
-		secret, err = o.host.CoreV1().Secrets(k.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		return err
-	}); err != nil {
+	secret, err := api.Get[*corev1.Secret](workflow.WithRetryFor(ctx, 0), o.host.Interface, k.Namespace, ref.Name)
+	if err != nil {
 		return err
 	}
 	data, err := adminKubeconfig(secret)
@@ -192,8 +190,7 @@ func (o *operator) newKeeper(k *karmadaResource, chosen settings, kubeconfig []b
 		return nil, err
 	}
 	c := o.Controller
-	c.Recipe = c.ownRecipe()
-	c.Recipe.Generator, c.Recipe.ClusterInfo.Chosen.Server = cmp.Or(chosen.generator, c.Recipe.Generator), chosen.endpoint
+	c.Recipe.Generator, c.Recipe.Info.Server = cmp.Or(chosen.generator, c.Recipe.Generator), chosen.endpoint
 	next, err := newKeeper(c, config, r)
 	if err == nil {
 		next.command = newCommandSecret(o.host, k, chosen.registerCommand)

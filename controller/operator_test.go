@@ -2,6 +2,8 @@ package controller_test
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -9,7 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
@@ -123,7 +127,7 @@ func TestNoStandingTokenIsKeptUnderNone(t *testing.T) {
 	host.Annotate(t, "a", "register-command", "true")
 	host.AwaitCommand(t, "a", "register")
 	awaitMode(t, plane, rbac.Confined)
-	tu.Must(bootstrap.Ensure(t.Context(), plane, bootstrap.Config{Info: plane.Info, KeepEndpoint: true, Generator: rbac.None}))(t)
+	tu.Must(bootstrap.Ensure(t.Context(), plane, bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: plane.Info}, Generator: rbac.None}))(t)
 	awaitNoCommand(t, host, plane)
 	awaitMode(t, plane, rbac.None)
 
@@ -198,4 +202,33 @@ func TestSomeoneElsesSecretIsNeitherWrittenNorDeleted(t *testing.T) {
 	host.Annotate(t, "a", "register-command", "false")
 	r.awaitQuiet(t, func(int) {})
 	tu.Equal(t, tu.Must(secrets.Get(t.Context(), theirs.Name, metav1.GetOptions{}))(t), theirs)
+}
+
+func TestEverythingThatItCreatesHasTheRecipesOwner(t *testing.T) {
+	ctx, server := t.Context(), newServer(t, bootstraptest.NotKarmada)
+	host, opts := tu.NewHost(t, server.Config()), fixed(server.Config())
+	opts.LeaderElect = true
+	recipe := bootstrap.Config{Owner: "mine"}
+	r := start(t, controller.Controller{Operator: true, Recipe: recipe}, opts)
+	plane := add(t, host, "a", withCommand)
+	tu.Must(tu.Register(t, host.AwaitCommand(t, "a", "register"), "member1"))(t)
+	tu.AwaitPage(t, r.metrics, `certificate="agent"`)
+
+	owners := map[string]string{"Lease": tu.Must(host.CoordinationV1().Leases("kube-system").Get(ctx, "karmada-bootstrap-operator", metav1.GetOptions{}))(t).Labels[workflow.OwnerLabel]}
+	for _, action := range slices.Concat(server.Actions(), plane.Actions()) {
+		if create, ok := action.(k8stesting.CreateAction); ok {
+			obj := tu.Must(meta.Accessor(create.GetObject()))(t)
+			if obj.GetLabels()[workflow.ManagedLabel] == "true" {
+				owners[obj.GetName()] = obj.GetLabels()[workflow.OwnerLabel]
+			}
+		}
+	}
+	tu.Contains(t, fmt.Sprint(owners), "a-register-command", "cluster-info", "karmada-bootstrap-generator", "bootstrap-token-", "karmada-bootstrap-token-controller", "karmada-bootstrap-certificate")
+	maps.DeleteFunc(owners, func(_, owner string) bool { return owner == "mine" })
+	tu.Equal(t, owners, map[string]string{})
+
+	host.Annotate(t, "a", "register-command", "")
+	awaitNoCommand(t, host, plane)
+	r.stop()
+	tu.Omits(t, tu.Must(bootstrap.Remove(ctx, plane, recipe))(t).String(), "owner")
 }

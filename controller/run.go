@@ -181,7 +181,7 @@ func (c Controller) newManager(ctx context.Context, config *rest.Config, opts Ru
 		Logger: klog.FromContext(ctx), GracefulShutdownTimeout: ptr.To(stopTimeout), Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		Metrics: metricsserver.Options{BindAddress: cmp.Or(opts.MetricsAddress, "0")}, HealthProbeBindAddress: opts.ProbeAddress,
 		LeaderElection: opts.LeaderElect, LeaderElectionID: c.leaseName(), LeaderElectionNamespace: opts.leaseNamespace(),
-		LeaderElectionConfig: leaseConfig, LeaderElectionReleaseOnCancel: true,
+		LeaderElectionConfig: leaseConfig, LeaderElectionReleaseOnCancel: true, LeaderElectionLabels: c.Recipe.ObjectLabels(),
 	}
 	if len(opts.Namespaces) > 0 {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{}

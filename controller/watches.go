@@ -59,7 +59,7 @@ func (k *keeper) sources() []source {
 		}))
 	}
 	if k.command != nil && k.command.wanted {
-		sources = append(sources, k.command.host.secretSource(k.command.namespace, k.command.name, func() { k.queue.AddAfter(commandJob, settle) }))
+		sources = append(sources, k.command.host.secretSource(k.command.Namespace, k.command.Name, func() { k.queue.AddAfter(commandJob, settle) }))
 	}
 	return sources
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/manifests"
 	"github.com/karmadabootstrap/karmada-bootstrap/ocm"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -16,7 +17,7 @@ import (
 
 func ExampleTasks() {
 	ctx, hub := context.Background(), bootstraptest.New(bootstraptest.NotKarmada)
-	cfg := ocm.Config{Info: hub.Info, KeepEndpoint: true}
+	cfg := ocm.Config{ClusterInfo: &clusterinfo.Options{Default: hub.Info}}
 	for range 2 {
 		report, err := workflow.Run(ctx, hub, ocm.Tasks(cfg))
 		if err != nil {

@@ -4,20 +4,26 @@
 package ocm
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -33,20 +39,10 @@ const (
 	appLabel, appName = "app", "cluster-manager"
 )
 
-// The names of this package's own tasks. [Tasks] also has rbac.GrantTask, clusterinfo.PublishTask and a standing token's.
-const (
-	RoleTask            = "bootstrap-role"
-	BindingTask         = "bootstrap-binding"
-	CheckHubTask        = "check-hub"
-	WorkAgentRightsTask = "work-agent-rights"
-)
-
 // Config describes a hub. Only Info or ClusterInfo is required.
 type Config struct {
-	Info clusterinfo.Info
-	// KeepEndpoint makes Info.Server a default, which leaves an endpoint that is already published.
-	KeepEndpoint bool
-	// ClusterInfo takes the place of those two, as in bootstrap.Config.
+	// Info names the endpoint and the CA, and ClusterInfo has their defaults, as in bootstrap.Config.
+	Info        clusterinfo.Info
 	ClusterInfo *clusterinfo.Options
 	// TTL is the life of the token, which is replaced at half of it. It defaults to tokens.DefaultTTL.
 	TTL time.Duration
@@ -58,11 +54,11 @@ type Config struct {
 // standing token that `clusteradm get token --use-bootstrap-token` finds. What
 // `clusteradm init` has set up is left unwritten. OCM itself is not installed.
 func Tasks(cfg Config) []workflow.Task {
-	tasks := append(rights(), cfg.publish())
+	tasks := append(rights(), cfg.publish(), cfg.token().Task().WithLabels(map[string]string{appLabel: appName}), checkHub())
 	for i, t := range tasks {
 		tasks[i] = t.WithLabels(cfg.Labels)
 	}
-	return append(tasks, cfg.token().Task().WithLabels(cfg.Labels).WithLabels(map[string]string{appLabel: appName}), checkHub())
+	return tasks
 }
 
 func (c Config) token() tokens.Standing {
@@ -78,15 +74,15 @@ func rights() []workflow.Task {
 	}}
 	tokenHolders := rbacv1.Subject{Kind: rbacv1.GroupKind, Name: tokenGroup}
 	// clusteradm lets its tokens get every ConfigMap, and they need only this one.
-	clusterInfo := workflow.Permission{Verb: "get", Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
+	clusterInfo := api.Needs[*corev1.ConfigMap](metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo, "get")
 
 	return []workflow.Task{
-		workflow.ObjectWithRule(RoleTask, role, shareWithClusteradm),
-		workflow.Objects(BindingTask, &rbacv1.ClusterRoleBinding{
+		workflow.ObjectWithRule("bootstrap-role", role, shareWithClusteradm),
+		workflow.Objects("bootstrap-binding", &rbacv1.ClusterRoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: bootstrapRole + ":managedcluster"},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: bootstrapRole}, Subjects: []rbacv1.Subject{tokenHolders},
 		}),
-		rbac.Grant(bootstrapRole+":cluster-info", tokenHolders, []workflow.Permission{clusterInfo}),
+		rbac.Grant(bootstrapRole+":cluster-info", tokenHolders, clusterInfo),
 	}
 }
 
@@ -107,36 +103,29 @@ func shareWithClusteradm(live, next *rbacv1.ClusterRole) ([]string, error) {
 // publish leaves another installer's cluster-info, which clusteradm makes
 // immutable and fills from the admin's kubeconfig. Joining needs only its CA.
 func (c Config) publish() workflow.Task {
-	task := clusterinfo.Publish(c.Info)
-	if c.ClusterInfo != nil {
-		task = clusterinfo.PublishWith(*c.ClusterInfo)
-	} else if c.KeepEndpoint {
-		task = clusterinfo.PublishDefault(c.Info)
-	}
-	declared := []workflow.Task{task}
-	return workflow.Computed(task.Name(), func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		live, err := clusterinfo.Get(ctx, step.Client)
-		if apierrors.IsNotFound(err) || err == nil && live.Labels[workflow.ManagedLabel] == "true" {
-			return declared, nil
-		}
+	declared := []workflow.Task{clusterinfo.Publish(c.Info, c.ClusterInfo)}
+	return workflow.Func(clusterinfo.PublishTask, func(ctx context.Context, step *workflow.Step) error {
+		live, err := api.Find[*corev1.ConfigMap](ctx, step.Client, metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		entry := workflow.Entry{Ref: workflow.Ref{Resource: "configmaps", Kind: "ConfigMap", Namespace: live.Namespace, Name: live.Name}, Action: workflow.Unchanged}
-		if drift, err := step.Preview(ctx, declared); err != nil || slices.ContainsFunc(drift.Entries, func(e workflow.Entry) bool { return e.Ref == entry.Ref && e.Changed() }) {
+		if live == nil || live.Labels[workflow.ManagedLabel] == "true" {
+			_, err := step.Run(ctx, declared)
+			return err
+		}
+		entry := workflow.Entry{Ref: api.Ref(live), Action: workflow.Unchanged}
+		drift, err := step.Preview(ctx, declared)
+		if err != nil || slices.ContainsFunc(drift.Entries, func(e workflow.Entry) bool { return e.Ref == entry.Ref && e.Changed() }) {
 			entry.Action, entry.Note = workflow.Kept, "another installer made it, with other content"
 			step.Warnf("cluster-info is another installer's and differs; members trust the CA in it, so to replace it, delete it and run this again")
 		}
 		step.Record(entry)
-		return nil, nil
-	}, task).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, declared)
-		return err
-	})
+		return nil
+	}, declared...)
 }
 
 func checkHub() workflow.Task {
-	return workflow.Func(CheckHubTask, func(ctx context.Context, step *workflow.Step) error {
+	return workflow.Func("check-hub", func(ctx context.Context, step *workflow.Step) error {
 		served, err := clusters.Resources(ctx, step.Client, schema.GroupVersion{Group: clusterGroup, Version: "v1"})
 		if err != nil {
 			return err
@@ -152,4 +141,43 @@ func checkHub() workflow.Task {
 		}
 		return err
 	})
+}
+
+// JoinOptions shape the command of [JoinCommand].
+type JoinOptions struct {
+	// ClusterName, if empty, is left as the placeholder CLUSTER_NAME.
+	ClusterName string
+	// Wait, if set, is how long to wait for the token and its permissions to be in force.
+	Wait time.Duration
+}
+
+// JoinCommand returns the `clusteradm join` command line, quoted for a POSIX
+// shell. It holds the secret of the token that [Tasks] keeps.
+func JoinCommand(ctx context.Context, client kubernetes.Interface, cfg Config, opts JoinOptions) (string, error) {
+	if err := dnslabel.CheckOptional("cluster name", opts.ClusterName); err != nil {
+		return "", fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
+	}
+	token, _, err := cfg.token().Current(ctx, client)
+	if err != nil {
+		return "", err
+	}
+	server := cfg.Info.Server
+	if server == "" && cfg.ClusterInfo != nil {
+		live, err := clusterinfo.Get(ctx, client)
+		if err != nil {
+			return "", err
+		}
+		// Another installer's may be odd in other ways, and still have an endpoint.
+		published, _ := clusterinfo.FromConfigMap(live)
+		server = cmp.Or(published.Server, cfg.ClusterInfo.Default.Server)
+	}
+	if server, err = clusterinfo.ParseEndpoint(server); err != nil {
+		return "", err
+	}
+	if opts.Wait > 0 {
+		if _, err := workflow.Run(ctx, client, []workflow.Task{rbac.WaitInForce(opts.Wait, rights()...), tokens.WaitAccepted(token, opts.Wait)}); err != nil {
+			return "", err
+		}
+	}
+	return shell.Join("clusteradm", "join", "--hub-token", token.Reveal(), "--hub-apiserver", server, "--cluster-name", cmp.Or(opts.ClusterName, "CLUSTER_NAME")), nil
 }

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { tu.Main(m) }
 var managedClusters = schema.GroupVersionResource{Group: "cluster.open-cluster-management.io", Version: "v1", Resource: "managedclusters"}
 
 func configFor(cp *tu.ControlPlane) ocm.Config {
-	return ocm.Config{Info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}, KeepEndpoint: true}
+	return ocm.Config{ClusterInfo: &clusterinfo.Options{Default: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}}}
 }
 
 func TestTheTokenMakesEveryRequestOfAJoiningAgent(t *testing.T) {
@@ -47,7 +47,7 @@ func TestTheTokenMakesEveryRequestOfAJoiningAgent(t *testing.T) {
 
 	agent, clusters := tu.Client(t, hub.WithToken(token)), tu.Must(dynamic.NewForConfig(hub.WithToken(token)))(t).Resource(managedClusters)
 	csrs, cached := agent.CertificatesV1().CertificateSigningRequests(), metav1.ListOptions{ResourceVersion: "0"}
-	tu.Equal(t, tu.Must(clusterinfo.Read(ctx, agent))(t), cfg.Info)
+	tu.Equal(t, tu.Must(clusterinfo.Read(ctx, agent))(t), cfg.ClusterInfo.Default)
 	tu.Must(clusters.List(ctx, cached))(t)
 	tu.Must(clusters.Watch(ctx, cached))(t).Stop()
 	tu.Must(clusters.Create(ctx, tu.Unstructured(t, "{apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster, metadata: {name: spoke}}"), metav1.CreateOptions{}))(t)
@@ -56,7 +56,7 @@ func TestTheTokenMakesEveryRequestOfAJoiningAgent(t *testing.T) {
 	tu.Must(csrs.Watch(ctx, cached))(t).Stop()
 	tu.Must(csrs.Create(ctx, tu.NewCSR(t, "system:open-cluster-management:spoke:agent").CertificateSigningRequest, metav1.CreateOptions{}))(t)
 	_, err := agent.CoreV1().ConfigMaps("kube-system").Get(ctx, "extension-apiserver-authentication", metav1.GetOptions{})
-	tu.Equal(t, apierrors.IsForbidden(err), true)
+	tu.Equal(t, apierrors.ReasonForError(err), metav1.StatusReasonForbidden)
 
 	tu.Must(workflow.Remove(ctx, hub.Client, ocm.Tasks(cfg)))(t)
 	tu.Equal(t, len(hub.Snapshot(t)), 1) // The CSR.
@@ -113,7 +113,7 @@ func TestTheWorkAgentGetsExactlyTheRightsThatManifestsNeed(t *testing.T) {
 	// A work agent deletes without looking at what is in use.
 	work := []workflow.Task{manifests.Task("work", dynamicAgent, objects, manifests.Options{Namespace: "default", Force: true})}
 	_, err := workflow.Run(ctx, agent, work)
-	tu.Equal(t, apierrors.IsForbidden(err), true)
+	tu.Equal(t, apierrors.ReasonForError(err), metav1.StatusReasonForbidden)
 
 	objects[0].Object.SetNamespace("default")
 	_, err = workflow.Render(io.Discard, []workflow.Task{ocm.WorkAgentRights("addon-rights", objects)})
@@ -126,13 +126,14 @@ func TestTheWorkAgentGetsExactlyTheRightsThatManifestsNeed(t *testing.T) {
 	})
 	tu.Equal(t, strings.Count(tu.Must(workflow.Remove(ctx, agent, work))(t).String(), "deleted"), 3)
 	_, list := dynamicAgent.Resource(tu.Works).Namespace("default").List(ctx, metav1.ListOptions{})
-	tu.Equal(t, apierrors.IsForbidden(list) && apierrors.IsForbidden(agent.RbacV1().ClusterRoles().Delete(ctx, "work", metav1.DeleteOptions{})), true)
+	tu.Equal(t, apierrors.ReasonForError(list), metav1.StatusReasonForbidden)
+	tu.Equal(t, apierrors.ReasonForError(agent.RbacV1().ClusterRoles().Delete(ctx, "work", metav1.DeleteOptions{})), metav1.StatusReasonForbidden)
 }
 
 func TestAChosenAddressOutlastsAPlainRun(t *testing.T) {
 	hub, ctx := bootstraptest.New(bootstraptest.NotKarmada), t.Context()
 	chosen := clusterinfo.Info{Server: "https://hub.example", CA: tu.NewCA(t).Cert}
-	tu.Must(workflow.Run(ctx, hub, ocm.Tasks(ocm.Config{ClusterInfo: &clusterinfo.Options{Chosen: chosen}})))(t)
+	tu.Must(workflow.Run(ctx, hub, ocm.Tasks(ocm.Config{Info: chosen})))(t)
 
 	plain := ocm.Config{ClusterInfo: &clusterinfo.Options{Default: hub.Info}}
 	tu.Equal(t, tu.Must(workflow.Run(ctx, hub, ocm.Tasks(plain)))(t).Changed(), false)

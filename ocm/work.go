@@ -24,33 +24,24 @@ import (
 //
 // Aggregation is cluster-wide, so the rights hold in every namespace.
 func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
+	const task = "work-agent-rights"
 	// The namespace makes no difference to the role, but every object must have one.
 	opts := manifests.Options{Namespace: metav1.NamespaceDefault}
 	if _, err := workflow.Permissions([]workflow.Task{manifests.Task("manifests", nil, objects, opts)}); err != nil {
-		return workflow.Invalid(WorkAgentRightsTask, err)
+		return workflow.Invalid(task, err)
 	}
-	declare := func(ctx context.Context, client kubernetes.Interface) (workflow.Task, error) {
+	declare := func(ctx context.Context, client kubernetes.Interface) workflow.Task {
 		resolved, err := manifests.Resolve(ctx, client, objects, opts)
 		if i := slices.IndexFunc(resolved, func(m manifests.Manifest) bool { return m.Ref.Resource == "" }); i >= 0 {
-			err = fmt.Errorf("%s: only a server or its CRD can say what the resource of a %s is", resolved[i].Source, resolved[i].Ref.Kind)
+			resolved, err = nil, fmt.Errorf("%s: only a server or its CRD can say what the resource of a %s is", resolved[i].Source, resolved[i].Ref.Kind)
 		}
-		return workflow.Objects(WorkAgentRightsTask, workRole(name, resolved)), err
+		// The error stops a run or a rendering. A removal and the permissions depend on the name alone.
+		return workflow.ObjectWithRule(task, workRole(name, resolved), func(_, _ *rbacv1.ClusterRole) ([]string, error) { return nil, err })
 	}
-	// Its removal and its permissions depend on the name alone.
-	byName := workflow.Objects(WorkAgentRightsTask, workRole(name, nil))
-	return workflow.Computed(WorkAgentRightsTask, func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		task, err := declare(ctx, step.Client)
-		return []workflow.Task{task}, err
-	}, byName).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
-		_, err := step.Remove(ctx, []workflow.Task{byName})
+	return workflow.Func(task, func(ctx context.Context, step *workflow.Step) error {
+		_, err := step.Run(ctx, []workflow.Task{declare(ctx, step.Client)})
 		return err
-	}).WithRender(func() ([]workflow.Object, error) {
-		task, err := declare(context.Background(), nil)
-		if err != nil {
-			return nil, err
-		}
-		return task.Objects()
-	})
+	}, declare(context.Background(), nil))
 }
 
 func workRole(name string, resolved []manifests.Manifest) *rbacv1.ClusterRole {

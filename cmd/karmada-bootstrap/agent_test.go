@@ -22,11 +22,17 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
-// invitable returns a control plane in memory that $KUBECONFIG names, after init with these flags.
-func invitable(t *testing.T, flags string) *bootstraptest.Server {
-	s := bootstraptest.NewServer()
+// inMemory returns a bare control plane in memory that $KUBECONFIG names.
+func inMemory(t *testing.T, opts ...bootstraptest.Option) *bootstraptest.Server {
+	s := bootstraptest.NewServer(opts...)
 	t.Cleanup(s.Close)
 	t.Setenv("KUBECONFIG", tu.File(t, "config", tu.Kubeconfig(t, s.Config())))
+	return s
+}
+
+// invitable is inMemory after init with these flags.
+func invitable(t *testing.T, flags string) *bootstraptest.Server {
+	s := inMemory(t)
 	call(t, 0, "init "+flags)
 	return s
 }

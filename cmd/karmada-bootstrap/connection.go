@@ -17,9 +17,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/kubeconfig"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/input"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -90,7 +89,7 @@ func (c *connection) guarded(tasks ...workflow.Task) []workflow.Task {
 func (c *connection) config() (*rest.Config, error) {
 	ctx := c.cmd.Context()
 	// A kubeconfig, or a file that it names, may be a pipe that nobody writes to.
-	config, err := textfile.Await(ctx, c.load)
+	config, err := input.Await(ctx, c.load)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -114,7 +113,7 @@ func (c *connection) config() (*rest.Config, error) {
 func (c *connection) load() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
-	merged, err := kubeconfig.Load(rules.GetLoadingPrecedence(), c.kubeconfig != "")
+	merged, err := input.LoadKubeconfig(rules.GetLoadingPrecedence(), c.kubeconfig != "")
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +129,7 @@ func (c *connection) load() (*rest.Config, error) {
 			merged.CurrentContext = name
 		}
 	}
-	if err := kubeconfig.ReadFiles(merged, c.context); err != nil {
+	if err := input.ReadKubeconfigFiles(merged, c.context); err != nil {
 		return nil, err
 	}
 	return clientcmd.NewNonInteractiveClientConfig(*merged, c.context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()

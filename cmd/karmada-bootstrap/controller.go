@@ -49,7 +49,7 @@ is served. These annotations of a Karmada configure it:
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		c.Recipe, c.AnyCluster = *recipe, conn.check.AnyCluster
-		c.Recipe.Info, err = addr.chosen()
+		c.Recipe.Info, err = addr.read()
 		if err = errors.Join(err, logTo(cmd.ErrOrStderr(), *logFormat)); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 	}
 	var opts doctor.Options
 	var f format
-	conn, input, flags := connectionFlags(cmd), credentialFlags(cmd), cmd.Flags()
+	conn, in, flags := connectionFlags(cmd), credentialFlags(cmd), cmd.Flags()
 	formatFlag(cmd, &f)
 	flags.StringVar(&opts.Endpoint, "endpoint", "", "`URL` that the member uses (default the published one)")
 	flags.StringVar(&opts.ClusterName, "cluster-name", "", "fail if the member of this `name` is down; before it joins, check the name and its rights")
@@ -55,8 +55,8 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 			report, err := doctor.Workloads(cmd.Context(), client, *workloads)
 			return printFindings(cmd, f, report, err)
 		}
-		opts.Pins = input.pins
-		if opts.Token, opts.CA, err = input.read(cmd); err != nil {
+		opts.Pins = in.pins
+		if opts.Token, opts.CA, err = in.read(cmd); err != nil {
 			return err
 		}
 		// On a member, $KUBECONFIG is the member's own.

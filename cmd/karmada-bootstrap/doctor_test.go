@@ -47,9 +47,7 @@ func TestDoctorsPrintedFixesCure(t *testing.T) {
 }
 
 func TestDoctorOnAMember(t *testing.T) {
-	member := bootstraptest.NewServer(bootstraptest.NotKarmada)
-	defer member.Close()
-	t.Setenv("KUBECONFIG", tu.File(t, "member", tu.Kubeconfig(t, member.Config())))
+	inMemory(t, bootstraptest.NotKarmada)
 	tu.Contains(t, call(t, 1, "doctor --member -n edge --timeout 30s").stdout, "the namespace edge has no Deployment karmada-agent")
 	tu.Contains(t, call(t, 0, "doctor --workloads default").stdout, "0 fail")
 
@@ -65,9 +63,7 @@ func TestDoctorOnAMember(t *testing.T) {
 }
 
 func TestDoctorFailsUntilNoAgentIsInADangerousNamespace(t *testing.T) {
-	server := bootstraptest.NewServer()
-	defer server.Close()
-	t.Setenv("KUBECONFIG", tu.File(t, "admin", tu.Kubeconfig(t, server.Config())))
+	server := inMemory(t)
 	call(t, 0, "init --cluster-namespace members")
 	// An earlier release allowed this.
 	cp := &tu.ControlPlane{Client: server, Dynamic: server.Dynamic()}
@@ -89,9 +85,7 @@ func TestDoctorFailsUntilNoAgentIsInADangerousNamespace(t *testing.T) {
 }
 
 func TestAPrintedCommandIsTriedFirst(t *testing.T) {
-	server := bootstraptest.NewServer(bootstraptest.NoAnonymous)
-	defer server.Close()
-	t.Setenv("KUBECONFIG", tu.File(t, "admin", tu.Kubeconfig(t, server.Config())))
+	server := inMemory(t, bootstraptest.NoAnonymous)
 	for endpoint, want := range map[string]string{
 		server.Info.Server: "warning: anonymous access is off",
 		tu.Answering(t, tu.NewCA(t).Server(t), http.StatusBadGateway): "answers 502",
@@ -103,5 +97,14 @@ func TestAPrintedCommandIsTriedFirst(t *testing.T) {
 			tu.Contains(t, got.stderr, want)
 			tu.Equal(t, strings.Count(got.stdout, "\n"), 1)
 		}
+	}
+}
+
+func TestAFirstCAIsTriedAtTheNamedEndpoint(t *testing.T) {
+	other := tu.Answering(t, tu.NewCA(t).Server(t), http.StatusOK)
+	for _, command := range []string{"init", "ocm init"} {
+		inMemory(t)
+		tu.Contains(t, call(t, 0, command+" --endpoint "+other).stderr, "the CA that is published does not verify "+other)
+		tu.Omits(t, call(t, 0, command+" --endpoint "+other).stderr, "does not verify")
 	}
 }

@@ -1,14 +1,11 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -32,23 +29,23 @@ out keeps it. "choices" shows what is recorded, and --reset goes back to a defau
 		if err := checkInitOutput(cfg, issue, r); err != nil {
 			return usage(err)
 		}
-		client, published, err := addr.connect(conn)
+		client, err := addr.connect(conn)
 		if err != nil {
 			return err
 		}
-		cfg.ClusterInfo = published
+		cfg.Info, cfg.ClusterInfo = addr.named, &addr.defaults
 		if err := reset(); err != nil {
 			return err
 		}
-		tasks := slices.Insert(conn.guarded(bootstrap.Tasks(*cfg)...), 1, publishable(*cfg))
+		tasks := conn.guarded(bootstrap.Tasks(*cfg)...)
 		r.reportToStderr = issue.Register
 		if issue.Register && r.dryRun {
 			defer cmd.PrintErrln("a dry run makes no token, and so prints no register command")
 		}
 		if !issue.Register || r.dryRun {
-			return r.run(client, tasks)
+			return addr.run(r, client, tasks)
 		}
-		issue.Spec.Labels, issue.ClusterNamespace = cfg.Labels, cfg.ClusterNamespace
+		issue.Config, issue.ClusterNamespace = *cfg, cfg.ClusterNamespace
 		return issue.run(r, client, tasks)
 	}
 	return cmd
@@ -67,18 +64,6 @@ func checkInitOutput(cfg *bootstrap.Config, issue *issuer, r *runner) error {
 	return issue.check("ttl", "cluster-name", "agent-image")
 }
 
-// publishable stops a run before its first write if the kubeconfig, the flags and
-// the server together have no address to publish.
-func publishable(cfg bootstrap.Config) workflow.Task {
-	return workflow.Func("check-address", func(ctx context.Context, step *workflow.Step) error {
-		if own := cfg.ClusterInfo.Default; own.Server != "" && len(own.CA) > 0 {
-			return nil
-		}
-		_, err := step.Preview(ctx, []workflow.Task{clusterinfo.PublishWith(*cfg.ClusterInfo)})
-		return err
-	})
-}
-
 func renderCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "render --endpoint URL --ca-file F", Args: cobra.NoArgs,
@@ -91,7 +76,7 @@ apply, the generator is unconfined for about a second; init has no such gap.`,
 	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "")
 	require(cmd, "endpoint", "ca-file")
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
-		if cfg.Info, err = addr.chosen(); err != nil {
+		if cfg.Info, err = addr.read(); err != nil {
 			return err
 		}
 		_, err = bootstrap.Render(cmd.OutOrStdout(), *cfg)

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/input"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 )
 
@@ -20,12 +21,12 @@ func readFile(cmd *cobra.Command, path string, limit int) ([]byte, error) {
 	if path == standardStream {
 		return textfile.ReadAll(cmd.InOrStdin(), limit)
 	}
-	return textfile.Await(cmd.Context(), func() ([]byte, error) { return textfile.Read(path, limit) })
+	return input.Await(cmd.Context(), func() ([]byte, error) { return textfile.Read(path, limit) })
 }
 
 // readCA is readFile for a bundle of CAs, which has no standard input.
 func readCA(cmd *cobra.Command, path string) ([]byte, error) {
-	return textfile.Await(cmd.Context(), func() ([]byte, error) { return clusterinfo.ReadCAFile(path) })
+	return input.Await(cmd.Context(), func() ([]byte, error) { return clusterinfo.ReadCAFile(path) })
 }
 
 // listFlag declares a flag whose values are separated by commas or line breaks. Its default is what list holds.

@@ -48,7 +48,7 @@ still written and the exit code is 1.`,
     --cluster-name member1 --deploy --agent-image docker.io/karmada/karmada-agent:v1.18.0`,
 	}
 	j := &joinInput{cmd: cmd, conn: connectionFlags(cmd)}
-	input, agentInput, flags := credentialFlags(cmd), deployFlags(cmd), cmd.Flags()
+	in, agentInput, flags := credentialFlags(cmd), deployFlags(cmd), cmd.Flags()
 	flags.StringVar(&j.opts.ClusterName, "cluster-name", "", "`name` of this member")
 	flags.StringVar(&j.opts.ClusterNamespace, "cluster-namespace", rbac.DefaultClusterNamespace, "`namespace` of the members' credentials on the control plane")
 	validityFlags(cmd, &j.opts.Validity, &j.opts.Timeout)
@@ -62,9 +62,9 @@ still written and the exit code is 1.`,
 
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
 		agent, agentErr := agentInput.options()
-		j.opts.Endpoint, j.opts.Pins, j.opts.ProxyURL, j.opts.Progress = args[0], input.pins, agent.ProxyURL, progressTo(cmd)
+		j.opts.Endpoint, j.opts.Pins, j.opts.ProxyURL, j.opts.Progress = args[0], in.pins, agent.ProxyURL, progressTo(cmd)
 		j.out.Stdout, j.out.Namespace = cmd.OutOrStdout(), agent.Namespace
-		j.opts.Token, j.opts.CA, err = input.read(cmd)
+		j.opts.Token, j.opts.CA, err = in.read(cmd)
 		if err != nil || agentErr != nil {
 			return errors.Join(err, agentErr)
 		}

@@ -17,8 +17,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/input"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -42,7 +42,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		doctorCommand(), inviteCommand(), manifestsCommand(), approveCommand(), controllerCommand(), joinCommand(), memberCommand(), ocmCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
-	root.SetIn(textfile.Interruptible(ctx, stdin))
+	root.SetIn(input.Interruptible(ctx, stdin))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 

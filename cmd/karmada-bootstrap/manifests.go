@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/input"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
 	"github.com/karmadabootstrap/karmada-bootstrap/manifests"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -50,7 +51,7 @@ func (in *manifestInput) read(cmd *cobra.Command) ([]manifests.Manifest, error) 
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(400 * textfile.MiB)
 	}
-	all, err := textfile.Await(cmd.Context(), func() ([]manifests.Manifest, error) { return readManifests(in.files, cmd.InOrStdin()) })
+	all, err := input.Await(cmd.Context(), func() ([]manifests.Manifest, error) { return readManifests(in.files, cmd.InOrStdin()) })
 	if cmd.Context().Err() != nil {
 		return nil, context.Cause(cmd.Context())
 	}

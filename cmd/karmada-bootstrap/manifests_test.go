@@ -43,7 +43,8 @@ func TestRemovingOneOfTwoSets(t *testing.T) {
 func TestOCM(t *testing.T) {
 	plane(t)
 	first := call(t, 0, "ocm init --print-join-command --cluster-name spoke").stdout
-	tu.Equal(t, strings.HasPrefix(first, "clusteradm join ") && strings.Count(first, "\n") == 1, true)
+	tu.Equal(t, strings.Fields(first)[:2], []string{"clusteradm", "join"})
+	tu.Equal(t, strings.Count(first, "\n"), 1)
 	tu.Omits(t, call(t, 0, "ocm init").stdout, tu.Flag(first, "--hub-token")[7:], "created")
 }
 

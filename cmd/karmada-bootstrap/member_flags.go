@@ -122,10 +122,10 @@ func parseTolerations(texts []string) ([]corev1.Toleration, error) {
 
 // namedAgentFlags is deployFlags with the cluster's name and namespace, and returns the function that reads them all.
 func namedAgentFlags(cmd *cobra.Command) func() (member.Options, error) {
-	input := deployFlags(cmd)
-	cmd.Flags().StringVar(&input.opts.ClusterName, "cluster-name", "", "`name` of this member, which is the one in its certificate")
-	cmd.Flags().StringVar(&input.opts.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials on the control plane (default: the agent's, or karmada-cluster)")
-	return input.options
+	in := deployFlags(cmd)
+	cmd.Flags().StringVar(&in.opts.ClusterName, "cluster-name", "", "`name` of this member, which is the one in its certificate")
+	cmd.Flags().StringVar(&in.opts.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials on the control plane (default: the agent's, or karmada-cluster)")
+	return in.options
 }
 
 func agentWaitFlag(cmd *cobra.Command, wait *time.Duration) {

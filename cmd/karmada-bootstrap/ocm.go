@@ -36,12 +36,12 @@ is reused until half its life is gone. What "clusteradm init" set up is left unw
 		if cfg.TTL == 0 {
 			return usagef("ttl: the token must expire")
 		}
-		client, published, err := addr.connect(conn)
+		client, err := addr.connect(conn)
 		if err != nil {
 			return err
 		}
-		cfg.ClusterInfo = published
-		if err := r.run(client, ocm.Tasks(cfg)); err != nil || !r.reportToStderr {
+		cfg.Info, cfg.ClusterInfo = addr.named, &addr.defaults
+		if err := addr.run(r, client, ocm.Tasks(cfg)); err != nil || !r.reportToStderr {
 			return err
 		}
 		line, err := ocm.JoinCommand(cmd.Context(), client, cfg, ocm.JoinOptions{ClusterName: *cluster, Wait: time.Minute})

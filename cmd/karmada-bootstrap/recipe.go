@@ -2,16 +2,20 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // recipeFlags are those that shape the bootstrap objects. fallback says in the help what comes before a default.
@@ -69,6 +73,9 @@ func clusterNamespaceFlag(cmd *cobra.Command, value *string) {
 type address struct {
 	cmd              *cobra.Command
 	endpoint, caFile string
+	// connect fills in these two.
+	named    clusterinfo.Info
+	defaults clusterinfo.Options
 }
 
 func addressFlags(cmd *cobra.Command, endpointDefault, caDefault string) *address {
@@ -83,8 +90,8 @@ func overrideFlags(cmd *cobra.Command) *address {
 	return addressFlags(cmd, " (default the chosen one, else the kubeconfig's)", " (default the chosen one, else the kubeconfig's)")
 }
 
-// chosen returns what the flags name.
-func (a *address) chosen() (info clusterinfo.Info, err error) {
+// read returns what the flags name.
+func (a *address) read() (info clusterinfo.Info, err error) {
 	var endpointErr, caErr error
 	if a.endpoint != "" {
 		info.Server, endpointErr = clusterinfo.ParseEndpoint(a.endpoint)
@@ -95,29 +102,45 @@ func (a *address) chosen() (info clusterinfo.Info, err error) {
 	return info, usage(errors.Join(endpointErr, caErr))
 }
 
-// connect returns a client, and what to publish.
-func (a *address) connect(c *connection) (kubernetes.Interface, *clusterinfo.Options, error) {
+// connect returns a client, and finds what to publish.
+func (a *address) connect(c *connection) (kubernetes.Interface, error) {
 	config, err := c.config()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	opts := &clusterinfo.Options{}
-	if opts.Chosen, err = a.chosen(); err != nil {
-		return nil, nil, err
+	if a.named, err = a.read(); err != nil {
+		return nil, err
 	}
-	source := config
-	if a.caFile != "" && config.Insecure {
-		source = &rest.Config{Host: config.Host}
+	own, err := clusterinfo.DefaultFrom(config)
+	if err != nil {
+		return nil, usage(err)
 	}
-	if opts.Default, err = clusterinfo.DefaultFrom(source); err != nil {
-		return nil, nil, usage(err)
-	}
+	a.defaults.Default = own
 	// Behind a gateway, the kubeconfig's CA is not expected to be the members'.
-	if own, err := opts.Default.Pins(); err == nil && a.caFile != "" && cmp.Or(opts.Chosen.Server, opts.Default.Server) == opts.Default.Server {
-		if _, err := opts.Chosen.PinnedCA(own); err != nil {
-			a.cmd.PrintErrln("warning: --ca-file lacks the CA that the kubeconfig trusts; check it with `karmada-bootstrap doctor`")
+	if pins, err := own.Pins(); err == nil && a.caFile != "" && cmp.Or(a.named.Server, own.Server) == own.Server {
+		if _, err := a.named.PinnedCA(pins); err != nil {
+			warn(a.cmd, "--ca-file lacks the CA that the kubeconfig trusts; check it with `karmada-bootstrap doctor`")
 		}
 	}
-	client, err := newClient(config)
-	return client, opts, err
+	return newClient(config)
+}
+
+// run runs tasks that publish. If they made cluster-info from a named endpoint and the
+// kubeconfig's CA, it tries that pair: a kubeconfig that takes another way may have a gateway's CA.
+func (a *address) run(r *runner, client kubernetes.Interface, tasks []workflow.Task) error {
+	report, err := workflow.Run(a.cmd.Context(), client, tasks, r.options()...)
+	if err := r.finish(report, err); err != nil {
+		return err
+	}
+	own, way := a.defaults.Default, route.Route{Endpoint: a.named.Server, Connections: 1}
+	created := slices.ContainsFunc(report.Entries, func(e workflow.Entry) bool { return e.Name == "cluster-info" && e.Action == workflow.Created })
+	if !created || a.caFile != "" || a.endpoint == "" || way.Endpoint == own.Server || way.Scope() == route.Reserved || way.Scope() == route.InCluster {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(a.cmd.Context(), 3*time.Second)
+	defer cancel()
+	if err := way.Try(ctx).Err(own.CA); errors.Is(err, route.ErrUntrusted) || errors.Is(err, route.ErrName) {
+		warn(a.cmd, "the CA that is published does not verify "+way.Endpoint+": "+err.Error())
+	}
+	return nil
 }

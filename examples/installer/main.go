@@ -1,7 +1,7 @@
 // Command installer calls the library as `karmadactl init` would: from a
 // kubeconfig file, with tasks of its own in the chain, and with progress on the
 // terminal. kube-controller-manager is not running yet at that point of an
-// install, so it waits for no signature.
+// install, so it waits for no signature. With --uninstall it takes everything away again.
 //
 // With --host-namespace it also registers Karmada's aggregated API server and one
 // webhook, to show kinds beyond those of a bootstrap. main_test.go tests all of it
@@ -49,11 +49,16 @@ func main() {
 	kubeconfig := flag.String("kubeconfig", "", "kubeconfig of the Karmada API server")
 	flag.StringVar(&i.hostNamespace, "host-namespace", "", "register the aggregated API server and the webhook that run in this namespace of the host cluster")
 	flag.BoolVar(&i.dryRun, "dry-run", false, "write nothing")
+	uninstall := flag.Bool("uninstall", false, "remove what this installer has made")
 	flag.Parse()
+	action := i.install
+	if *uninstall {
+		action = i.uninstall
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := i.connect(*kubeconfig)
 	if err == nil {
-		err = i.install(ctx, os.Stdout)
+		err = action(ctx, os.Stdout)
 	}
 	stop()
 	if err != nil {
@@ -82,44 +87,58 @@ func (i *installer) connect(kubeconfig string) (err error) {
 
 // install takes back what it created if it fails, and leaves what was there before.
 func (i *installer) install(ctx context.Context, out io.Writer) error {
-	progress := workflow.OnProgress(func(p workflow.Progress) {
-		if p.Entry == nil {
-			fmt.Fprintf(out, "[%s]\n", p.Task)
-		} else {
-			fmt.Fprintf(out, "  %s\n", p.Entry)
-		}
-	})
 	var journal workflow.Journal
-	opts := []workflow.Option{progress, workflow.Track(&journal)}
-	if i.dryRun {
-		opts = append(opts, workflow.DryRun())
-	}
-	_, err := workflow.Run(ctx, i.client, i.tasks(), opts...)
+	_, err := workflow.Run(ctx, i.client, i.tasks(), append(i.options(out), workflow.Track(&journal))...)
 	if err != nil {
-		_, undoErr := journal.Undo(context.WithoutCancel(ctx), progress)
+		_, undoErr := journal.Undo(context.WithoutCancel(ctx), i.options(out)...)
 		err = errors.Join(err, undoErr)
 	}
 	return err
 }
 
-// tasks mixes the installer's own with the library's. All get the same dry run, report and retries.
-func (i *installer) tasks() []workflow.Task {
-	systemLabel := map[string]string{"karmada.io/system": "true"}
-	tasks := []workflow.Task{
-		workflow.Objects("system-namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: systemNamespace, Labels: systemLabel}}),
+// uninstall removes the same tasks. That also takes the tokens that were issued under their Config since.
+func (i *installer) uninstall(ctx context.Context, out io.Writer) error {
+	_, err := workflow.Remove(ctx, i.client, i.tasks(), i.options(out)...)
+	return err
+}
+
+func (i *installer) options(out io.Writer) []workflow.Option {
+	opts := []workflow.Option{workflow.OnProgress(func(p workflow.Progress) {
+		if p.Entry == nil {
+			fmt.Fprintf(out, "[%s]\n", p.Task)
+		} else {
+			fmt.Fprintf(out, "  %s\n", p.Entry)
+		}
+	})}
+	if i.dryRun {
+		opts = append(opts, workflow.DryRun())
 	}
-	// The recipe knows a control plane by its CRDs and this APIService, which need not answer yet.
-	if i.hostNamespace != "" {
-		tasks = append(tasks, i.aggregatedAPI().WithLabels(systemLabel))
-	}
-	tasks = append(tasks, bootstrap.CheckServer(bootstrap.ServerCheck{Wait: 2 * time.Minute}))
-	tasks = append(tasks, bootstrap.Tasks(bootstrap.Config{
+	return opts
+}
+
+// config is the one place that names the owner.
+func (i *installer) config() bootstrap.Config {
+	return bootstrap.Config{
+		Owner:       "example-installer",
 		ClusterInfo: &clusterinfo.Options{Default: i.info},
 		UserRoles:   &rbac.UserRoleOptions{},
-		Labels:      systemLabel,
-	})...)
+		Labels:      map[string]string{"karmada.io/system": "true"},
+	}
+}
+
+// tasks mixes the installer's own with the library's. All get the same owner, dry run, report and retries.
+func (i *installer) tasks() []workflow.Task {
+	cfg := i.config()
+	labels := cfg.ObjectLabels()
+	tasks := []workflow.Task{workflow.Objects("system-namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: systemNamespace}}).WithLabels(labels)}
+	// The recipe knows a control plane by its CRDs and this APIService, which need not answer yet.
 	if i.hostNamespace != "" {
-		tasks = append(tasks, i.webhook().WithLabels(systemLabel))
+		tasks = append(tasks, i.aggregatedAPI().WithLabels(labels))
+	}
+	tasks = append(tasks, bootstrap.CheckServer(bootstrap.ServerCheck{Wait: 2 * time.Minute}))
+	tasks = append(tasks, bootstrap.Tasks(cfg)...)
+	if i.hostNamespace != "" {
+		tasks = append(tasks, i.webhook().WithLabels(labels))
 	}
 	return tasks
 }
@@ -138,7 +157,7 @@ func (i *installer) aggregatedAPI() workflow.Task {
 			"service": map[string]any{"namespace": systemNamespace, "name": name}, "caBundle": i.info.CA,
 		},
 	}}
-	// A clientset has no APIServices, so that one goes through the dynamic client.
+	// A clientset has no APIServices, so this task goes through the dynamic client.
 	return workflow.Objects("aggregated-api", apiService, service).WithClient(workflow.Dynamic(i.dynamic, nil))
 }
 

@@ -11,7 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	k8stesting "k8s.io/client-go/testing"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -77,4 +79,29 @@ func TestAFailedInstallLeavesWhatWasThereBefore(t *testing.T) {
 	}
 	i.dryRun = true
 	mustInstall(t, i, "kube-public/cluster-info unchanged", "karmada-aggregated-apiserver created", "v1alpha1.cluster.karmada.io created")
+}
+
+func TestUninstallTakesEverythingAndLaterTokens(t *testing.T) {
+	cp, i := inMemory()
+	mustInstall(t, i)
+	issue := bootstrap.IssueOptions{Config: i.config(), Deliver: func(bootstrap.Command) error { return nil }}
+	if _, err := bootstrap.Issue(t.Context(), cp, issue); err != nil {
+		t.Fatal(err)
+	}
+	if err := i.uninstall(t.Context(), io.Discard); err != nil {
+		t.Fatal(err)
+	}
+
+	if left, err := tokens.List(t.Context(), cp); err != nil || len(left) > 0 {
+		t.Errorf("the tokens %v are left: %v", left, err)
+	}
+	report, err := workflow.Run(t.Context(), cp, i.tasks(), workflow.DryRun())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, entry := range report.Entries {
+		if entry.Action != workflow.Created && entry.Kind != "Namespace" {
+			t.Errorf("%s is left", entry.Ref)
+		}
+	}
 }

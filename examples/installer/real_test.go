@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"strings"
 	"testing"
 
@@ -24,6 +25,11 @@ func TestInstallBeforeTheControllersRun(t *testing.T) {
 	tu.Equal(t, len(cp.Snapshot(t)), 20)
 	tu.Equal(t, dry, wet)
 	tu.Contains(t, wet, "[system-namespace]\n  Namespace karmada-system created\n[check-server]\n")
+
+	owned := installer{}
+	tu.Check(t, owned.connect(cp.Kubeconfig))
+	tu.Check(t, owned.uninstall(t.Context(), io.Discard))
+	tu.Equal(t, len(cp.Snapshot(t)), 1) // The namespace.
 
 	// A dry run has the server validate these, without making it dial the servers that they name.
 	i := installer{hostNamespace: "karmada"}

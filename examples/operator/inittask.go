@@ -11,6 +11,13 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
+// recipe is said once, for the init job and for whatever keeps things right afterwards.
+var recipe = bootstrap.Config{
+	Owner:     "karmada-operator",
+	UserRoles: &rbac.UserRoleOptions{},
+	Labels:    map[string]string{"karmada.io/system": "true"},
+}
+
 // task and initData have the shape of karmada-operator's own types, which this module does not import.
 type task struct {
 	Name string
@@ -32,11 +39,9 @@ func newBootstrapTask() task {
 		if err != nil {
 			return err
 		}
-		_, err = bootstrap.Ensure(context.TODO(), data.KarmadaClient(), bootstrap.Config{
-			ClusterInfo: &clusterinfo.Options{Default: own},
-			UserRoles:   &rbac.UserRoleOptions{},
-			Labels:      map[string]string{"karmada.io/system": "true"},
-		})
+		cfg := recipe
+		cfg.ClusterInfo = &clusterinfo.Options{Default: own}
+		_, err = bootstrap.Ensure(context.TODO(), data.KarmadaClient(), cfg)
 		return err
 	}}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -11,7 +12,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/controller"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func TestTheOperatorsTwoParts(t *testing.T) {
@@ -42,12 +45,33 @@ func TestTheEndpointFollowsTheServiceUntilAnAdminNamesOne(t *testing.T) {
 	for _, host := range []string{clusterIP, nodePort, loadBalancer} {
 		tu.Equal(t, initJob(host), host)
 	}
-	named := bootstrap.Config{ClusterInfo: &clusterinfo.Options{Chosen: clusterinfo.Info{Server: "karmada.example"}}}
+	named := bootstrap.Config{Info: clusterinfo.Info{Server: "karmada.example"}, ClusterInfo: &clusterinfo.Options{}}
 	tu.Must(bootstrap.Ensure(t.Context(), plane, named))(t)
 	tu.Equal(t, initJob(nodePort), "https://karmada.example")
 
 	for _, name := range []string{"karmada-view", "system:karmada:agent-rbac-generator"} {
 		role := tu.Must(plane.RbacV1().ClusterRoles().Get(t.Context(), name, metav1.GetOptions{}))(t)
 		tu.Equal(t, role.Labels["karmada.io/system"], "true")
+		tu.Equal(t, role.Labels[workflow.OwnerLabel], "karmada-operator")
 	}
+}
+
+func TestALoopOfItsOwnKeepsACommandWhileOneCanWork(t *testing.T) {
+	plane := bootstraptest.NewServer()
+	t.Cleanup(plane.Close)
+	var published string
+	pass := func() {
+		result := tu.Must(reconcileOnce(t.Context(), plane.Config(), func(line string) { published = line }))(t)
+		tu.Equal(t, result.RequeueAfter, 10*time.Minute)
+	}
+	pass()
+	first := published
+	tu.Must(tu.Register(t, first, "member1"))(t)
+	pass()
+	tu.Equal(t, published, first)
+
+	tu.Must(bootstrap.Ensure(t.Context(), plane, bootstrap.Config{Info: plane.Info, Generator: rbac.None}))(t)
+	pass()
+	tu.Equal(t, published, "")
+	tu.Equal(t, len(tu.Must(tokens.List(t.Context(), plane))(t)), 0)
 }

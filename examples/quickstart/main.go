@@ -42,7 +42,7 @@ func run(ctx context.Context, kubeconfig string, out io.Writer) error {
 	if kubeconfig == "" {
 		fmt.Fprint(out, "Running on an in-memory control plane; pass --kubeconfig for a real one.\n\n")
 	}
-	cfg := bootstrap.Config{Info: info, KeepEndpoint: true, Tokens: []tokens.Spec{{Token: token}}}
+	cfg := bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: info}, Tokens: []tokens.Spec{{Token: token}}}
 	tasks := append(bootstrap.Tasks(cfg), bootstrap.WaitReady(token, time.Minute)...)
 
 	report, err := workflow.Run(ctx, client, tasks)
