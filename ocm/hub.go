@@ -92,10 +92,9 @@ func shareWithClusteradm(live, next *rbacv1.ClusterRole) ([]string, error) {
 	if live == nil {
 		return nil, nil
 	}
-	have := rules.Expand(live.Rules)
-	extra := rules.Uncovered(have, rules.Expand(next.Rules))
-	if live.Labels[workflow.ManagedLabel] != "true" || slices.Equal(extra, []rules.Atom{{Verb: "get", Resource: "configmaps"}}) {
-		next.Rules = slices.Concat(live.Rules, rules.Fold(rules.Uncovered(rules.Expand(next.Rules), have)))
+	extra := rules.Missing(next.Rules, live.Rules)
+	if live.Labels[workflow.ManagedLabel] != "true" || rules.Equal(extra, []rbacv1.PolicyRule{rules.One("get", "", "configmaps", "")}) {
+		next.Rules = slices.Concat(live.Rules, rules.Merge(rules.Missing(live.Rules, next.Rules)))
 	}
 	return nil, nil
 }

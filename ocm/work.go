@@ -45,10 +45,10 @@ func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
 }
 
 func workRole(name string, resolved []manifests.Manifest) *rbacv1.ClusterRole {
-	var atoms []rules.Atom
+	var needed []rbacv1.PolicyRule
 	for _, m := range resolved {
 		on := func(verb, resource, name string) {
-			atoms = append(atoms, rules.Atom{Verb: verb, Group: m.Ref.Group, Resource: resource, Named: name != "", Name: name})
+			needed = append(needed, rules.One(verb, m.Ref.Group, resource, name))
 		}
 		// A create is authorized before its name is known, and so is its escalate.
 		on("create", m.Ref.Resource, "")
@@ -66,6 +66,6 @@ func workRole(name string, resolved []manifests.Manifest) *rbacv1.ClusterRole {
 	}
 	return &rbacv1.ClusterRole{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"open-cluster-management.io/aggregate-to-work": "true"}},
-		Rules:      rules.Fold(atoms),
+		Rules:      rules.Merge(needed),
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -117,8 +118,8 @@ func (a *address) connect(c *connection) (kubernetes.Interface, error) {
 	}
 	a.defaults.Default = own
 	// Behind a gateway, the kubeconfig's CA is not expected to be the members'.
-	if pins, err := own.Pins(); err == nil && a.caFile != "" && cmp.Or(a.named.Server, own.Server) == own.Server {
-		if _, err := a.named.PinnedCA(pins); err != nil {
+	if trusted, err := own.Pins(); err == nil && a.caFile != "" && cmp.Or(a.named.Server, own.Server) == own.Server {
+		if _, err := pins.Match(a.named.CA, trusted); err != nil {
 			warn(a.cmd, "--ca-file lacks the CA that the kubeconfig trusts; check it with `karmada-bootstrap doctor`")
 		}
 	}

@@ -69,7 +69,7 @@ func TestAFailedInstallLeavesWhatWasThereBefore(t *testing.T) {
 	bare := *i
 	bare.hostNamespace = ""
 	mustInstall(t, &bare)
-	cp.PrependReactor("create", "validatingwebhookconfigurations", func(k8stesting.Action) (bool, runtime.Object, error) {
+	cp.PrependReactor("patch", "validatingwebhookconfigurations", func(k8stesting.Action) (bool, runtime.Object, error) {
 		return true, nil, apierrors.NewInternalError(errors.New("etcd is down"))
 	})
 
