@@ -61,6 +61,7 @@ func TestAnAddOnWithNoNamespace(t *testing.T) {
 }
 
 func TestOfflineScopesAreTheServersOwn(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	var all []manifests.Manifest
 	for _, list := range tu.Must(cp.Client.Discovery().ServerPreferredResources())(t) {
@@ -100,6 +101,7 @@ spec: {group: example.com, scope: Namespaced, names: {plural: widgets, kind: Wid
 }
 
 func TestEachRefusalReadsDifferently(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	const configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: x}}"
 	apply := func(config *rest.Config, text, patchPath string) error {
@@ -131,7 +133,8 @@ template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, im
 }
 
 func TestNothingInUseIsDeleted(t *testing.T) {
-	cp, ctx := tu.Start(t, tu.Options{Controllers: tu.OperatorControllers + ",deployment,replicaset"}), t.Context()
+	cp, ctx := tu.Shared(t), t.Context()
+	cp.StartControllers(t, tu.OperatorControllers+",deployment,replicaset")
 	opts := manifests.Options{Namespace: "default"}
 	const (
 		account = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: x}}"
@@ -227,6 +230,7 @@ func TestAnOwnerIsInUseWhileWhatItOwnsIs(t *testing.T) {
 }
 
 func TestASetDropsItsOwnFieldsAndNoOthers(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	apply := func(name, keys string) string {
 		objects := read(t, "{apiVersion: v1, kind: Secret, metadata: {name: x, namespace: default}, stringData: {"+keys+"}}")

@@ -142,7 +142,8 @@ func (r removal) whatTakes(ctx context.Context, needed workflow.Ref) (workflow.R
 // takenWith reports whether an object with these owners goes, which it does when all of them do.
 func (r removal) takenWith(owners []types.UID) (by workflow.Ref, goes bool) {
 	for _, owner := range owners {
-		if by, goes = r.going[owner]; !goes {
+		by, goes = r.going[owner]
+		if !goes {
 			break
 		}
 	}

@@ -41,6 +41,7 @@ func TestFilesMeanWhatTheyDoToKubectl(t *testing.T) {
 }
 
 func TestNothingIsAppliedBeforeTheServerHasJudgedAll(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	// An object of the same name in the namespace that stands in for a missing one must not matter.
 	tu.Must(workflow.Run(t.Context(), cp.Client, task(t, cp, workload("same", ""), manifests.Options{Namespace: "default"})))(t)
@@ -69,6 +70,7 @@ func TestNothingIsAppliedBeforeTheServerHasJudgedAll(t *testing.T) {
 }
 
 func TestAFieldThatKubectlSetIsDropped(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	text := func(keys, pod string) string {
 		return "apiVersion: v1\nkind: Secret\nmetadata: {name: x}\nstringData: {" + keys + "}\n---\n" + workload("made-by-kubectl", pod)

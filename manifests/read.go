@@ -90,7 +90,8 @@ func (in *input) readFile(name string, open func() (fs.File, error)) {
 
 func (in *input) read(name string, r io.Reader) {
 	data, err := textfile.ReadAll(r, maxFileMiB)
-	if in.bytes += len(data); in.bytes > maxTotalMiB*textfile.MiB {
+	in.bytes += len(data)
+	if in.bytes > maxTotalMiB*textfile.MiB {
 		err = fmt.Errorf("the files together are larger than %w of %d MiB", textfile.ErrLimit, maxTotalMiB)
 	}
 	if err != nil {
@@ -136,7 +137,8 @@ func (in *input) find(fsys fs.FS, name string, parents []fs.FileInfo) ([]string,
 	if err != nil {
 		return nil, err
 	}
-	if in.entries += len(entries); in.entries > maxEntries || len(parents) > maxDepth {
+	in.entries += len(entries)
+	if in.entries > maxEntries || len(parents) > maxDepth {
 		return nil, fmt.Errorf("more than %w of %d files and folders, %d deep", textfile.ErrLimit, maxEntries, maxDepth)
 	}
 	var files []string

@@ -77,6 +77,7 @@ func set(t *testing.T, cp *tu.ControlPlane, name, text string) []workflow.Task {
 }
 
 func TestAnObjectGoesWithTheLastSetThatDeclaresIt(t *testing.T) {
+	tu.Versioned(t)
 	cp, ctx := tu.Shared(t), t.Context()
 	first, second := set(t, cp, "first", sharedAccount+"\n---\n"+two), set(t, cp, "second", sharedAccount)
 	tu.Must(workflow.Run(ctx, cp.Client, append(first, second...)))(t)

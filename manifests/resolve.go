@@ -83,7 +83,8 @@ func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersion
 		}
 		err = nil
 		if !s.known {
-			if s, err = unknown(m, opts); err == nil && !s.known {
+			s, err = unknown(m, opts)
+			if err == nil && !s.known {
 				continue
 			}
 		}
@@ -124,7 +125,8 @@ func (o Options) choose(own string) string {
 func (m *Manifest) place(s scope, opts Options) error {
 	obj, namespace := m.Object, ""
 	if s.namespaced {
-		if namespace = opts.choose(obj.GetNamespace()); namespace == "" {
+		namespace = opts.choose(obj.GetNamespace())
+		if namespace == "" {
 			return fmt.Errorf("%s %q has %w; give it one, or give an install namespace", obj.GetKind(), obj.GetName(), ErrNoNamespace)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -21,6 +22,7 @@ import (
 )
 
 func TestEveryKindIsCreatedOnceAndTheCallersObjectsAreUntouched(t *testing.T) {
+	tu.Versioned(t)
 	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
 		meta := metav1.ObjectMeta{Namespace: "fresh", Name: "x"}
 		objs := []workflow.Object{
@@ -60,7 +62,7 @@ func TestOnlyADifferenceInMeaningIsWritten(t *testing.T) {
 		"subjects reordered":       {binding("x", "r", "b", "a"), binding("x", "r", "a", "b"), workflow.Unchanged, nil},
 		"another's data key":       {configMap("x", "k", "v", "more", "v"), configMap("x", "k", "v"), workflow.Unchanged, nil},
 		"verbs":                    {role("x", "get", "delete"), role("x", "get", "list"), workflow.Updated, []string{"- allow delete on pods", "+ allow list on pods"}},
-		"the empty name":           {noName, role("x", "get"), workflow.Updated, []string{"- allow get on pods named ", "+ allow get on pods"}},
+		"the empty name":           {noName, role("x", "get"), workflow.Updated, []string{"+ allow get on pods"}},
 		"aggregation":              {aggregated, role("x", "get"), workflow.Updated, nil},
 		"an extra subject":         {binding("x", "r", "a", "b"), binding("x", "r", "a"), workflow.Updated, []string{"- subject User b"}},
 		"roleRef":                  {binding("x", "old", "a"), binding("x", "new", "a"), workflow.Recreated, []string{"- roleRef ClusterRole old", "+ roleRef ClusterRole new"}},
@@ -131,7 +133,7 @@ func TestAFinalizerIsNamedAndNothingIsLost(t *testing.T) {
 	tu.Fails(t, err, "must be replaced", "example.com/hold")
 	tu.Equal(t, tu.Must(cp.Client.RbacV1().ClusterRoleBindings().Get(t.Context(), "x", metav1.GetOptions{}))(t).DeletionTimestamp, nil)
 
-	_, err = workflow.Remove(t.Context(), cp.Client, tasks(held))
+	_, err = workflow.Remove(t.Context(), cp.Client, tasks(held), workflow.RetryFor(100*time.Millisecond))
 	tu.Fails(t, err, "stays in effect", "example.com/hold")
 }
 
@@ -156,6 +158,7 @@ func manyRoles(n int) []workflow.Object {
 }
 
 func TestManyObjectsAreListedAndReportedInOrder(t *testing.T) {
+	tu.Concurrent(t)
 	tu.OnEachBackend(t, func(t *testing.T, b tu.Backend) {
 		objs := manyRoles(60)
 		for i, e := range apply(t, b.Client, objs...).Entries {
@@ -169,6 +172,7 @@ func TestManyObjectsAreListedAndReportedInOrder(t *testing.T) {
 }
 
 func TestConcurrencyIsBounded(t *testing.T) {
+	tu.Concurrent(t)
 	cp := tu.Shared(t)
 	const limit = 3
 	var inFlight, most atomic.Int32

@@ -123,6 +123,7 @@ func TestAWebhookCannotEchoASecretIntoAnError(t *testing.T) {
 }
 
 func TestTheRightAdviceForEachRefusal(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	ref := workflow.Ref{Resource: "configmaps", Name: "x"}
 	get := func(config *rest.Config, path string) error {

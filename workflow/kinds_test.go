@@ -256,6 +256,7 @@ func TestAnotherInstallersDeploymentIsLeftUnwrittenUntilItDiffers(t *testing.T) 
 }
 
 func TestAnImmutableFieldIsExplained(t *testing.T) {
+	tu.Versioned(t)
 	b := tu.Backend{Client: tu.Shared(t).Client}
 	apply(t, b.Client, deployment(t, "", "", ""))
 	changed := tu.Patched(t, deployment(t, "", "", ""), "spec: {selector: {matchLabels: {app: z}}, template: {metadata: {labels: {app: z}}}}")

@@ -33,7 +33,8 @@ func EachPage[L metav1.ListInterface](ctx context.Context, fetch func(context.Co
 		if err != nil {
 			return err
 		}
-		if opts.Continue = page.GetContinue(); !visit(page) || opts.Continue == "" {
+		opts.Continue = page.GetContinue()
+		if !visit(page) || opts.Continue == "" {
 			return nil
 		}
 	}
