@@ -25,7 +25,7 @@ import (
 // checker is one pass: the options, and the facts that several checks need.
 type checker struct {
 	Options
-	// admin is nil when only a member's view is to be had.
+	// admin is nil without an admin's credentials.
 	admin kubernetes.Interface
 	// agent is set when the subject is one agent.
 	agent *agent
@@ -45,7 +45,8 @@ type checker struct {
 	leaders map[manager]fact[leadership]
 }
 
-// fact is read once, by the first check that asks. All checks share one deadline.
+// fact is something that several checks need. The first check that asks reads it. That
+// check's context serves for all, since they share one deadline.
 type fact[T any] func(context.Context) (T, error)
 
 func once[T any](read fact[T]) fact[T] {
@@ -176,8 +177,8 @@ func endsSoon(notAfter time.Time) bool {
 	return left >= 0 && left < expiryNotice
 }
 
-// ending completes a sentence about a certificate.
-func ending(notAfter time.Time) string {
+// expiry completes a sentence about a certificate.
+func expiry(notAfter time.Time) string {
 	if left := time.Until(notAfter); left >= 0 {
 		return "expires in " + duration.HumanDuration(left) + ", on " + route.Date(notAfter)
 	}

@@ -16,11 +16,12 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-// discover reads cluster-info as a member does first. Nothing secret is sent, and other checks judge the certificate.
+// discover reads cluster-info as a member does first. Nothing secret is sent, and other checks whyRejected the certificate.
 func (c *checker) discover(ctx context.Context) (*corev1.ConfigMap, error) {
 	t, err := c.route(ctx)
 	if err != nil || t.Anonymous == 0 {
@@ -69,7 +70,7 @@ func (c *checker) checkClusterInfo(ctx context.Context, f *findings) error {
 	}
 	f.addExpiry(info.CA, runInit+" --ca-file FILE, with the current CA; then, on each member, "+renewAgent)
 	if len(c.Pins) > 0 && len(info.CA) > 0 {
-		if _, err := info.PinnedCA(c.Pins); err != nil {
+		if _, err := pins.Match(info.CA, c.Pins); err != nil {
 			f.fail(c.newToken(ctx), "%v", err)
 		}
 	}
@@ -87,7 +88,7 @@ func (f *findings) addExpiry(bundle []byte, fix string) {
 	}
 	for _, cert := range certs {
 		if time.Until(cert.NotAfter) < expiryNotice {
-			f.add(status, fix, "the CA %q %s", cert.Subject.CommonName, ending(cert.NotAfter))
+			f.add(status, fix, "the CA %q %s", cert.Subject.CommonName, expiry(cert.NotAfter))
 		}
 	}
 }

@@ -51,7 +51,8 @@ func (c *checker) useAgentKubeconfig() bool {
 	return true
 }
 
-// withFiles returns a copy of config that holds its files' content. Making a client reports one that cannot be read.
+// withFiles returns a copy of config that holds its files' content. A file that
+// cannot be read is reported later, when a client is made.
 func withFiles(config *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
 	_ = rest.LoadTLSFiles(config)
@@ -68,9 +69,7 @@ func clientCertificate(config *rest.Config) *x509.Certificate {
 // agentOf returns the cluster whose agent's certificate the config holds, if it does.
 func agentOf(config *rest.Config) string {
 	if cert := clientCertificate(config); cert != nil {
-		if name, ok := clusterOf(cert.Subject.CommonName); ok {
-			return name
-		}
+		return clusterOf(cert.Subject.CommonName)
 	}
 	return ""
 }
@@ -96,12 +95,12 @@ func (c *checker) checkAgentCertificate(ctx context.Context, f *findings) error 
 	}
 	name, notAfter := agentOf(config), clientCertificate(config).NotAfter
 	if time.Now().After(notAfter) {
-		f.fail("on the control plane, "+rejoin(name), "the certificate of the agent of %s %s", name, ending(notAfter))
+		f.fail("on the control plane, "+rejoin(name), "the certificate of the agent of %s %s", name, expiry(notAfter))
 	} else if endsSoon(notAfter) {
-		f.warn(c.onMember("renew"), "the certificate of the agent of %s %s", name, ending(notAfter))
+		f.warn(c.onMember("renew"), "the certificate of the agent of %s %s", name, expiry(notAfter))
 	}
 	f.addExpiry(config.CAData, "have the control plane's admin publish the new CA, and then "+c.onMember("renew"))
-	f.ok("the certificate of the agent of %s %s", name, ending(notAfter))
+	f.ok("the certificate of the agent of %s %s", name, expiry(notAfter))
 	return nil
 }
 
@@ -113,13 +112,13 @@ func (c *checker) checkAgentRoute(ctx context.Context, f *findings) error {
 	config, _ := c.agent.config(ctx)
 	problems := t.Problems(config.CAData)
 	if t.Scope() == route.Loopback && c.agent.deployed != nil {
-		f.warn("on the control plane, "+publishAnother+"; then "+rejoinOver(agentOf(config)), "%s is a loopback address, which in a pod is the pod itself", t.address())
+		f.warn("on the control plane, "+publishAnother+"; then "+rejoinOverwriting(agentOf(config)), "%s is a loopback address, which in a pod is the pod itself", t.address())
 	}
 	// An agent that cannot renew its leader election Lease exits, so one that stays up has a way that we lack.
 	if len(t.Certificates()) == 0 && c.agentRuns(ctx) {
 		return skipped("the agent is running, but its route cannot be tried from here: " + problems[0].Cause)
 	}
-	f.addRoute(t, withFixes(problems, "the CA has changed, so on the control plane, "+rejoinOver(agentOf(config))))
+	f.addRoute(t, withFixes(problems, "the CA has changed, so on the control plane, "+rejoinOverwriting(agentOf(config))))
 	if len(*f) == 0 && len(config.CAData) == 0 {
 		return skipped("the agent's kubeconfig holds no CA, so whether it trusts the right server cannot be told")
 	}
@@ -159,7 +158,7 @@ func (c *checker) checkAuthentication(ctx context.Context, f *findings) error {
 	if rejection != nil {
 		fix := rejection.Advice
 		if is(rejection, route.ErrRejected) {
-			fix = "if that CA was retired, on the control plane, " + rejoinOver(agentOf(config)) + "; if not, " + fix
+			fix = "if that CA was retired, on the control plane, " + rejoinOverwriting(agentOf(config)) + "; if not, " + fix
 		}
 		f.fail(fix, "%s", rejection.Cause)
 	}

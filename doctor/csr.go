@@ -112,8 +112,7 @@ func (c *checker) diagnose(ctx context.Context, csr *certificatesv1.CertificateS
 	}
 	switch state := agentcsr.State(csr); {
 	case asksKubeletSigner(csr):
-		name, _ := clusterOf(user)
-		return "is a renewal that asks the kubelet's signer, which never signs it: the agent of " + name + " is too old", "upgrade the agent: on the member, " + upgradeAgent, nil
+		return "is a renewal that asks the kubelet's signer, which never signs it: the agent of " + clusterOf(user) + " is too old", "upgrade the agent: on the member, " + upgradeAgent, nil
 	case errors.Is(state, agentcsr.ErrRefused):
 		return "was " + state.Error(), "deal with that reason, and " + again, nil
 	case shapeErr != nil:

@@ -140,7 +140,7 @@ func (p plane) objectNames() []string {
 }
 
 func TestTheProbeUsesAnInvitationWhereMembersDo(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	p.StartApprover(t)
 	command := p.invite(invite.Options{Cluster: "a"})
 	before := p.objectNames()

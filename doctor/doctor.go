@@ -37,6 +37,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -183,7 +184,7 @@ func (o *Options) normalize() error {
 		o.Endpoint, err = clusterinfo.ParseEndpoint(o.Endpoint)
 		note(err)
 	}
-	o.Pins, err = clusterinfo.ParsePins(o.Pins...)
+	o.Pins, err = pins.Parse(o.Pins...)
 	note(err)
 	if len(o.CA) > 0 {
 		info, err := clusterinfo.Info{Server: "unused.invalid", CA: o.CA}.Normalize()

@@ -21,7 +21,7 @@ import (
 )
 
 func TestAHealthyControlPlane(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	p.addMember("a")
 	var traffic tu.Traffic
 	opts := p.asAdmin()
@@ -44,7 +44,7 @@ func TestAHealthyControlPlane(t *testing.T) {
 }
 
 func TestACallerWithTheLeastPermissions(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	p.StartApprover(t)
 	p.approveInvitations()
 	p.addMember("a")

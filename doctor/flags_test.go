@@ -13,6 +13,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
@@ -28,12 +29,13 @@ func authenticationConfig(t *testing.T, paths ...string) string {
 
 // Restarts are slow, so one control plane goes through all the faults that need its flags changed.
 func TestFaultsInTheControlPlanesFlags(t *testing.T) {
+	t.Parallel()
 	const clusterInfoPath = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 	cp := tu.Start(t, tu.Options{
 		NotKarmada: true, Controllers: "bootstrapsigner,csrsigning", ControllerFlags: []string{"--use-service-account-credentials"},
 		APIServerFlags: []string{anonymousGate, authenticationConfig(t, "/livez")},
 	})
-	p := onReal(t, cp).prepare()
+	p := onReal(t, cp).prepare(rbac.Wildcard)
 	step := func(name string, run func(*testing.T, plane)) {
 		if !t.Run(name, func(t *testing.T) { run(t, p.in(t)) }) {
 			t.FailNow()
@@ -127,7 +129,8 @@ version: v1alpha1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSV
 }
 
 func TestAnonymousAccessIsOff(t *testing.T) {
-	inMemory(t, bootstraptest.NoAnonymous).prepare().withoutAnonymousAccess()
+	t.Parallel()
+	inMemory(t, bootstraptest.NoAnonymous).prepare("").withoutAnonymousAccess()
 }
 
 func (p plane) withoutAnonymousAccess() {

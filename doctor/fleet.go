@@ -67,8 +67,8 @@ func (c *checker) readFleet(ctx context.Context) (inventory, error) {
 	csrs, _ := c.csrs(ctx)
 	for _, csr := range csrs {
 		user, _ := agentcsr.Inspect(csr)
-		if name, ok := clusterOf(user); ok && all.byName[name] != nil {
-			all.byName[name].add(csr)
+		if m := all.byName[clusterOf(user)]; m != nil {
+			m.add(csr)
 		}
 	}
 	return all, unread[fleet.RightsPart]
@@ -197,7 +197,7 @@ func (c *checker) addRights(ctx context.Context, m *fleetMember) string {
 // readmit is how a removed member comes back, without its old certificate.
 func readmit(m *fleetMember) string {
 	if m.Cluster != nil {
-		return "to admit it with a new certificate, " + rejoinOver(m.Name)
+		return "to admit it with a new certificate, " + rejoinOverwriting(m.Name)
 	}
 	return "to admit it with a new certificate, karmada-bootstrap invite " + shell.Join(m.Name) + " --deploy --agent-image IMAGE"
 }
@@ -206,13 +206,18 @@ func rejoin(name string) string {
 	return "karmada-bootstrap invite " + shell.Join(name) + " --rejoin --deploy --agent-image IMAGE"
 }
 
-// rejoinOver is rejoin for a member whose Secret is in the way. Only an expired one is replaced unasked.
-func rejoinOver(name string) string { return rejoin(name) + ", and run its command with --overwrite" }
+// rejoinOverwriting is rejoin for a member whose Secret is in the way. Only an expired certificate is replaced without that flag.
+func rejoinOverwriting(name string) string {
+	return rejoin(name) + ", and run its command with --overwrite"
+}
 
-// clusterOf returns the cluster whose agent the user is.
-func clusterOf(user string) (string, bool) {
-	name, ok := agentuser.Cluster(user)
-	return name, ok && user != karmada.GeneratorUser
+// clusterOf returns the cluster whose agent the user is, or "".
+func clusterOf(user string) string {
+	if user == karmada.GeneratorUser {
+		return ""
+	}
+	name, _ := agentuser.Cluster(user)
+	return name
 }
 
 func (c *checker) addExcess(ctx context.Context, f *findings, members []*fleetMember) {

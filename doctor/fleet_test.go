@@ -59,12 +59,12 @@ func (p plane) recordCertificate(name string, notBefore, notAfter time.Time) {
 func (p plane) sick(name string, phrases ...string) {
 	p.t.Helper()
 	phrases = append(phrases, "member "+name)
-	tu.Equal(p.t, p.doctor(p.asAdmin()).has("agents", doctor.Warn, phrases...).omits("member healthy").Healthy(), true)
+	p.doctor(p.asAdmin()).has("agents", doctor.Warn, phrases...).omits("member healthy").healthy()
 	p.doctor(p.naming(name)).has("cluster-name", doctor.Fail, phrases...).omits("is taken")
 }
 
 func TestARemovedMemberIsShownAsRemoved(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	p.addMember("a")
 	p.run(fleet.Remove(fleet.RemoveOptions{}, "a"))
 	p.reports("a", metav1.ConditionUnknown, time.Hour)
@@ -141,7 +141,7 @@ func TestMembersThatAreDown(t *testing.T) {
 	p.recordCertificate("a", now.AddDate(-1, 0, 0), now.Add(-30*time.Minute))
 	well()
 	p.recordCertificate("a", now.AddDate(-1, 0, 0), now.AddDate(0, 0, 20))
-	tu.Equal(t, p.doctor(p.naming("a")).has("cluster-name", doctor.Warn, "expires in 19d", "member renew").Healthy(), true)
+	p.doctor(p.naming("a")).has("cluster-name", doctor.Warn, "expires in 19d", "member renew").healthy()
 	p.doctor(p.asAdmin()).has("agents", doctor.Warn, "member a", "expires in 19d")
 	down()
 	p.recordCertificate("a", now.AddDate(-1, 0, 0), now.Add(-time.Hour))
@@ -210,7 +210,7 @@ func TestClustersThatAnAgentHasRewritten(t *testing.T) {
 }
 
 func TestClusterNames(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	opts := p.naming("a")
 	p.doctor(opts).has("cluster-name", doctor.Warn, "no rights yet")
 	p.addRights("a")
@@ -231,7 +231,8 @@ func TestClusterNames(t *testing.T) {
 }
 
 func TestAFleetTakesNoMoreRequestsAndABoundedReport(t *testing.T) {
-	p := inMemory(t).prepare()
+	t.Parallel()
+	p := inMemory(t).prepare("")
 	var traffic tu.Traffic
 	opts := doctor.Options{Admin: traffic.Config(p.admin), Timeout: ample}
 	p.addMember("first")

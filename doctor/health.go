@@ -65,7 +65,7 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 
 	c.addMissing(ctx, all, m, up, add)
 	if !beats && !up && m.Certificate != nil && time.Now().After(m.Certificate.NotAfter) && (m.Heartbeat == nil || m.Heartbeat.Before(m.Certificate.NotAfter.Add(heartbeatGrace))) {
-		add(rejoin(m.Name), "its certificate "+ending(m.Certificate.NotAfter))
+		add(rejoin(m.Name), "its certificate "+expiry(m.Certificate.NotAfter))
 	}
 	if !up && len(f) == 0 {
 		cause, fix := c.whyDown(ctx, m, beats)
@@ -75,7 +75,7 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 		add("on the member, "+upgradeAgent, "its agent is too old to renew its certificate: CSR "+m.stuck.Name+" asks the kubelet's signer")
 	}
 	if m.Certificate != nil && endsSoon(m.Certificate.NotAfter) {
-		f.warn("on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, ending(m.Certificate.NotAfter))
+		f.warn("on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, expiry(m.Certificate.NotAfter))
 	}
 	return f
 }
@@ -121,7 +121,7 @@ func (c *checker) whyDown(ctx context.Context, m *fleetMember, beats bool) (caus
 	rebuilt := "the cluster was rebuilt, and its agent exits because the Cluster has the old ID"
 	if m.issued != nil && (m.Heartbeat == nil || m.issued.CreationTimestamp.After(*m.Heartbeat)) {
 		if from, _ := agentcsr.ClusterOf(m.issued); from != nil && m.Cluster.ID != "" && from.ID != m.Cluster.ID {
-			return rebuilt, rejoinOver(m.Name)
+			return rebuilt, rejoinOverwriting(m.Name)
 		}
 	}
 
@@ -139,7 +139,7 @@ func (c *checker) whyDown(ctx context.Context, m *fleetMember, beats bool) (caus
 	} else {
 		causes = append(causes, rebuilt)
 	}
-	fixes = append(fixes, "for a rebuilt cluster or an expired certificate, "+rejoinOver(m.Name))
+	fixes = append(fixes, "for a rebuilt cluster or an expired certificate, "+rejoinOverwriting(m.Name))
 	if !m.rights.UpdateCluster {
 		causes = append(causes, "its agent was given another region, zone, provider or endpoint, and may not update its Cluster")
 		fixes = append(fixes, "for another region, "+c.addRights(ctx, m)+" --update-cluster")

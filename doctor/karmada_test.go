@@ -23,7 +23,7 @@ import (
 // This takes minutes, since it waits for real heartbeats to stop. Run it with -v to read the reports.
 func TestWithKarmadasOwnPrograms(t *testing.T) {
 	karmada, ctx := tu.StartKarmada(t), t.Context()
-	p := onReal(t, karmada.ControlPlane).prepare()
+	p := onReal(t, karmada.ControlPlane).prepare("")
 	var approver sync.WaitGroup
 	approver.Go(func() { _ = invite.Approver{}.Run(ctx, p.Client) })
 	t.Cleanup(approver.Wait)

@@ -108,9 +108,9 @@ func (c *checker) checkSecret(ctx context.Context, f *findings) error {
 		// Karmada's chart is often given an admin's kubeconfig, which works.
 		f.warn(repair(deployed, ""), "Secret %s/%s holds no kubeconfig with an agent's own certificate, so only the pods are examined", deployed.Options.Namespace, deployed.SecretName)
 	case deployed.CredentialsErr != nil:
-		f.fail(repair(deployed, "on the control plane, "+rejoinOver(name)), "%v", deployed.CredentialsErr)
+		f.fail(repair(deployed, "on the control plane, "+rejoinOverwriting(name)), "%v", deployed.CredentialsErr)
 	case deployed.Credentials.ClusterName != name:
-		f.fail(repair(deployed, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOver(name)),
+		f.fail(repair(deployed, "correct --cluster-name in the Deployment; or, on the control plane, "+rejoinOverwriting(name)),
 			"the agent runs as %s, and its Secret holds the certificate of %s", name, deployed.Credentials.ClusterName)
 	default:
 		f.ok("Secret %s/%s holds a kubeconfig for the agent of %s", deployed.Options.Namespace, deployed.SecretName, name)
@@ -155,7 +155,7 @@ func (c *checker) verify(ctx context.Context) (verified, error) {
 	if rejection, err := c.agent.rejection(ctx); err != nil || rejection != nil {
 		return verified{}, cmp.Or[error](err, skipped("the agent's certificate does not authenticate"))
 	}
-	// The proof has used both.
+	// Neither can fail, since the rejection needed both.
 	deployed, _ := c.agent.deployed(ctx)
 	config, _ := c.agent.config(ctx)
 	config = unlimited(config)
@@ -188,7 +188,7 @@ func (c *checker) checkAgentRights(ctx context.Context, f *findings) error {
 	v, err := c.agent.verified(ctx)
 	switch {
 	case errors.Is(err, errRemoved):
-		f.fail("if this cluster is to be a member again, "+repair(v.Agent, "on the control plane, "+rejoinOver(v.Credentials.ClusterName)),
+		f.fail("if this cluster is to be a member again, "+repair(v.Agent, "on the control plane, "+rejoinOverwriting(v.Credentials.ClusterName)),
 			"the agent %s was removed, or another cluster has rejoined in its place", v.Credentials.User)
 	case err != nil:
 		return err
@@ -237,16 +237,16 @@ func (c *checker) checkIdentity(ctx context.Context, f *findings) error {
 		return err
 	}
 	name := v.Credentials.ClusterName
-	switch err := v.CheckCluster(workflow.WithRetryFor(ctx, 0), v.client); {
+	switch err := v.CheckCluster(workflow.WithRetryFor(ctx, 0)); {
 	case errors.Is(err, member.ErrRebuilt):
-		f.fail(repair(v.Agent, "on the control plane, "+rejoinOver(name)), "%v", err)
+		f.fail(repair(v.Agent, "on the control plane, "+rejoinOverwriting(name)), "%v", err)
 	case errors.Is(err, member.ErrWouldUpload):
 		f.fail(repair(v.Agent, c.onMember("deploy"))+"; if the agent has started since, delete on the control plane the Secrets that it stored in "+
 			v.clusterNamespace()+", and on the member their tokens", "%v", err)
 	case errors.Is(err, member.ErrClusterChanged):
 		f.fail(v.addRights(" --update-cluster"), "%v", err)
 	case errors.Is(err, member.ErrNotPrepared):
-		f.fail(v.addRights("")+"; for the namespace of the leader election Lease, kubectl create namespace "+shell.Join(v.LeaseNamespace), "%v", err)
+		f.fail(v.addRights("")+"; for the namespace of the leader election Lease, kubectl create namespace "+shell.Join(v.LeaseNamespace()), "%v", err)
 	case apierrors.IsServiceUnavailable(err):
 		f.fail("on the control plane, "+startAggregated, "the Cluster API is unavailable: %v", err)
 	case errors.As(err, new(*workflow.Error)):

@@ -201,7 +201,7 @@ func TestTheWrongKubeconfig(t *testing.T) {
 		has("certificate", doctor.Fail, "the agent of a expired on", "invite a --rejoin").omits("does not answer")
 	config := tu.Must(p.joins(p.invite(invite.Options{Cluster: "a", Rejoin: true})).RESTConfig())(t)
 	found := p.doctor(doctor.Options{Admin: config, Timeout: ample}).has("server", doctor.Warn, "the agent of a", "doctor --member").has("credentials", doctor.OK)
-	tu.Equal(t, found.Healthy(), true)
+	found.healthy()
 	p.doctor(doctor.Options{Admin: config, Timeout: ample, Probe: true}).has("probe", doctor.Fail, "an admin's kubeconfig")
 }
 

@@ -7,10 +7,15 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -19,7 +24,7 @@ import (
 
 // checkObjects fails on whatever a plain run of the recipe would change.
 func (c *checker) checkObjects(ctx context.Context, f *findings) error {
-	report, err := bootstrap.Drift(ctx, c.admin)
+	report, err := drift(ctx, c.admin)
 	for _, entry := range report.Entries {
 		switch diff := strings.Join(entry.Diff, "; "); {
 		case entry.Action == workflow.Created:
@@ -39,6 +44,38 @@ func (c *checker) checkObjects(ctx context.Context, f *findings) error {
 	}
 	f.ok("the bootstrap objects are as they were chosen")
 	return nil
+}
+
+// drift is a dry run of the recipe that names nothing. A task that fails hides no other: the error joins the failures.
+func drift(ctx context.Context, client kubernetes.Interface) (workflow.Report, error) {
+	var failures []error
+	report, err := workflow.Run(ctx, client, []workflow.Task{workflow.Func("drift", func(ctx context.Context, step *workflow.Step) error {
+		noAddress := false
+		for _, task := range bootstrap.Tasks(bootstrap.Config{ClusterInfo: &clusterinfo.Options{}}) {
+			if task.Name() == bootstrap.CheckServerTask {
+				continue
+			}
+			if _, err := step.Run(ctx, []workflow.Task{task}); is(err, clusterinfo.ErrNoEndpoint, clusterinfo.ErrNoCA) {
+				noAddress = true
+			} else {
+				failures = append(failures, err)
+			}
+		}
+		if !noAddress {
+			return nil
+		}
+		// The recipe has nothing to put in cluster-info, but init has its kubeconfig's address.
+		entry := workflow.Entry{Ref: workflow.Ref{Kind: "ConfigMap", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}, Action: workflow.Created}
+		live, err := api.Find[*corev1.ConfigMap](ctx, client, entry.Namespace, entry.Name)
+		if live != nil {
+			entry.Action, entry.Diff = workflow.Updated, []string{"a usable endpoint and CA"}
+		}
+		if err == nil {
+			step.Record(entry)
+		}
+		return err
+	})}, workflow.DryRun())
+	return report, errors.Join(append(failures, err)...)
 }
 
 func (c *checker) checkPermissions(ctx context.Context, f *findings) error {

@@ -27,7 +27,7 @@ var (
 )
 
 func TestEachObjectMissingOrDrifted(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	p.StartApprover(t)
 	objs := slices.DeleteFunc(tu.BootstrapObjects(t, tu.AsChart, "", nil), func(obj *unstructured.Unstructured) bool { return obj.GetKind() == "ConfigMap" })
 	// Without this, kube-controller-manager would repair the generator's role.
@@ -61,7 +61,7 @@ func TestEachObjectMissingOrDrifted(t *testing.T) {
 }
 
 func TestHalfStates(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	repaired := func(phrases ...string) {
 		t.Helper()
 		p.doctor(p.asAdmin()).has("objects", doctor.Fail, append(phrases, "karmada-bootstrap init")...)
@@ -109,7 +109,7 @@ func TestNoAnonymousRead(t *testing.T) {
 }
 
 func TestGrantsWiderThanTheMode(t *testing.T) {
-	p := newPlane(t)
+	p := confinedPlane(t)
 	p.ensure(bootstrap.Config{Generator: rbac.None, Agents: []string{"a"}})
 	p.Create(t, tu.Unstructured(t, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: own},
 roleRef: {kind: ClusterRole, name: "system:karmada:a:agent"}, subjects: [{kind: Group, name: "system:karmada:agents"}]}`))

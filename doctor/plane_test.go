@@ -49,12 +49,18 @@ type plane struct {
 }
 
 // newPlane is a real control plane, or under -short one in memory. Neither runs an approver.
-func newPlane(t *testing.T) plane {
-	if !tu.Real(t) {
-		t.Parallel()
-		return inMemory(t).prepare()
+// Its generator is wildcard, which saves the wait for an admission policy.
+func newPlane(t *testing.T) plane { return barePlane(t).prepare(rbac.Wildcard) }
+
+// confinedPlane is newPlane for a test that depends on the default mode.
+func confinedPlane(t *testing.T) plane { return barePlane(t).prepare("") }
+
+func barePlane(t *testing.T) plane {
+	t.Parallel()
+	if tu.Real(t) {
+		return onReal(t, tu.Shared(t))
 	}
-	return onReal(t, tu.Shared(t)).prepare()
+	return inMemory(t)
 }
 
 func onReal(t *testing.T, cp *tu.ControlPlane) plane {
@@ -70,9 +76,9 @@ func inMemory(t *testing.T, opts ...bootstraptest.Option) plane {
 	return plane{cp, t, server.Config(), server.ConfigFor, info, tu.Must(tokens.Generate())(t)}
 }
 
-func (p plane) prepare() plane {
+func (p plane) prepare(mode rbac.Mode) plane {
 	p.t.Helper()
-	p.ensure(bootstrap.Config{})
+	p.ensure(bootstrap.Config{Generator: mode})
 	p.run(append([]workflow.Task{tokens.Ensure(tokens.Spec{Token: p.token})}, bootstrap.WaitReady(p.token, time.Minute)...)...)
 	return p
 }
@@ -226,6 +232,13 @@ func (a answer) omits(phrases ...string) answer {
 	a.t.Helper()
 	tu.Omits(a.t, a.String(), phrases...)
 	return a
+}
+
+func (a answer) healthy() {
+	a.t.Helper()
+	if !a.Healthy() {
+		a.t.Fatalf("want no failure in:\n%s", a.Report)
+	}
 }
 
 // clean wants every finding ok, but for the two warnings that any test control plane draws.

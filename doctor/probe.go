@@ -106,7 +106,7 @@ func (p probe) spec() tokens.Spec {
 	return spec
 }
 
-// binding stands in for the one that the first invitation makes. It is the probe's
+// binding stands in for the ClusterRoleBinding that the first invitation makes. It is the probe's
 // own, so that deleting it takes nothing from an invitation made meanwhile.
 func (p probe) binding() []workflow.Task {
 	if !p.first {
@@ -124,7 +124,8 @@ func invitedRole() rbacv1.RoleRef {
 	return objs[0].(*rbacv1.ClusterRoleBinding).RoleRef
 }
 
-// uninterrupted is for a create. One that is cut off may still land, after the clean-up has looked for it.
+// uninterrupted returns the context for a create. A create that is cancelled may still
+// succeed on the server, after the clean-up has looked for its object.
 func (p probe) uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), p.Timeout)
 }

@@ -90,7 +90,7 @@ func plain(text string) string {
 	return redact.Line(strings.Join(strings.Fields(text), " "))
 }
 
-// ok records that all is well, unless something has been found.
+// ok records that all is well, unless the check has found something.
 func (f *findings) ok(format string, args ...any) {
 	if len(*f) == 0 {
 		f.add(OK, "", format, args...)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
@@ -43,14 +44,14 @@ func (c *checker) tryRoute(ctx context.Context) (trial, error) {
 		}
 	}
 	t := trial{r, r.Try(ctx)}
-	if c.Endpoint == "" && t.outOfSight() {
+	if c.Endpoint == "" && t.onlyInCluster() {
 		return t, errInCluster
 	}
 	return t, nil
 }
 
-// outOfSight reports whether the address may well work inside its cluster, and only not here.
-func (t trial) outOfSight() bool {
+// onlyInCluster reports whether the address may well work inside its cluster, and only not here.
+func (t trial) onlyInCluster() bool {
 	return t.Scope() == route.InCluster && len(t.Certificates()) == 0
 }
 
@@ -100,7 +101,7 @@ func (c *checker) routeProblems(ctx context.Context, t trial) ([]*route.Problem,
 		err = skipped("cluster-info has no usable CA")
 	}
 	problems := withFixes(t.Problems(info.CA), runInit+" --ca-file FILE, with the CA that signed the server's certificate; or have the server send its intermediate certificates")
-	if pinned, _ := info.PinnedCA(c.Pins); len(problems) == 0 && pinned != nil && t.Err(pinned) != nil {
+	if pinned, _ := pins.Match(info.CA, c.Pins); len(problems) == 0 && pinned != nil && t.Err(pinned) != nil {
 		problems = append(problems, &route.Problem{
 			Cause: "the pins match only a published CA that did not sign the server's certificate, so join refuses it", Advice: c.newToken(ctx),
 		})
@@ -146,7 +147,7 @@ func (f *findings) addRoute(t trial, problems []*route.Problem) {
 	}
 	for _, cert := range t.Certificates() {
 		if endsSoon(cert.NotAfter) {
-			f.warn("renew the API server's certificate (--tls-cert-file) before then", "the certificate %q of %s %s", cert.Subject.CommonName, t.address(), ending(cert.NotAfter))
+			f.warn("renew the API server's certificate (--tls-cert-file) before then", "the certificate %q of %s %s", cert.Subject.CommonName, t.address(), expiry(cert.NotAfter))
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
 // trial returns the warnings for the plane's printed command, but that of its loopback address.
@@ -96,7 +97,8 @@ func TestOneBackendOfThree(t *testing.T) {
 }
 
 func TestTheServersOwnCertificate(t *testing.T) {
-	p := onReal(t, tu.Shared(t)).prepare()
+	t.Parallel()
+	p := onReal(t, tu.Shared(t)).prepare(rbac.Wildcard)
 	p.StartApprover(t)
 	defer p.ServeCertificate(t, p.CA.Server(t))
 	nextYear := time.Now().AddDate(1, 0, 0)
@@ -110,7 +112,7 @@ func TestTheServersOwnCertificate(t *testing.T) {
 
 	p.publish(p.Server)
 	p.ServeCertificate(t, p.CA.ServerFor(t, time.Now().Add(24*time.Hour), "127.0.0.1"))
-	tu.Equal(t, p.doctor(p.asAdmin()).has("endpoint", doctor.Warn, "expires in 23h", "--tls-cert-file").Healthy(), true)
+	p.doctor(p.asAdmin()).has("endpoint", doctor.Warn, "expires in 23h", "--tls-cert-file").healthy()
 	tu.Contains(t, p.trial(), "expires in 23h")
 
 	p.ServeCertificate(t, p.CA.ServerFor(t, time.Now().Add(-time.Hour), "127.0.0.1"))

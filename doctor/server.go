@@ -11,7 +11,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -37,7 +36,7 @@ func (c *checker) checkServer(ctx context.Context, f *findings) error {
 	switch {
 	case err != nil:
 		// Every other check is then unknown, and that must not pass for health.
-		c.explainSilence(ctx, f, err)
+		c.explainFailure(ctx, f, err)
 	case isKarmada:
 		f.ok("the server is a Karmada control plane")
 	default:
@@ -51,11 +50,11 @@ func (c *checker) checkServer(ctx context.Context, f *findings) error {
 	return nil
 }
 
-// explainSilence says why the admin's own request failed.
-func (c *checker) explainSilence(ctx context.Context, f *findings, err error) {
+// explainFailure says why the admin's own request failed.
+func (c *checker) explainFailure(ctx context.Context, f *findings, err error) {
 	config := withFiles(c.Admin)
 	if cert := clientCertificate(config); isRefusal(err) && cert != nil && time.Now().After(cert.NotAfter) {
-		f.failAlone("get a new kubeconfig from the installer's Secret, or renew its certificate", "the kubeconfig's certificate, for %q, %s", cert.Subject.CommonName, ending(cert.NotAfter))
+		f.failAlone("get a new kubeconfig from the installer's Secret, or renew its certificate", "the kubeconfig's certificate, for %q, %s", cert.Subject.CommonName, expiry(cert.NotAfter))
 		return
 	}
 	if apierrors.IsUnauthorized(err) {
@@ -80,7 +79,7 @@ func (c *checker) explainSilence(ctx context.Context, f *findings, err error) {
 
 // agentNamespace returns where a cluster has karmada-agent, or nothing if it has none or will not say.
 func agentNamespace(ctx context.Context, client kubernetes.Interface) string {
-	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, karmada.AgentName).String()}
+	opts := metav1.ListOptions{FieldSelector: "metadata.name=" + karmada.AgentName}
 	if list, err := client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, opts); err == nil && len(list.Items) > 0 {
 		return list.Items[0].Namespace
 	}

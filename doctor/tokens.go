@@ -21,6 +21,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
@@ -54,7 +55,7 @@ func (c *checker) checkTokens(ctx context.Context, f *findings) error {
 		return err
 	}
 	if !c.Token.IsZero() {
-		if problem := judge(c.Token, stored, len(c.CA) == 0 && !c.noDiscovery(ctx)); problem != "" {
+		if problem := whyRejected(c.Token, stored, len(c.CA) == 0 && !c.noDiscovery(ctx)); problem != "" {
 			f.fail(c.newToken(ctx), "token %s %s", c.Token.ID(), problem)
 		} else if c.mode(ctx) == rbac.None && slices.ContainsFunc(stored, c.isGivenPlainToken) {
 			f.fail(inviteAgain, "token %s is a plain token, and the mode none admits members by invitation only", c.Token.ID())
@@ -82,8 +83,8 @@ func (c *checker) isGivenPlainToken(s tokens.Stored) bool {
 	return s.ID == c.Token.ID() && slices.Contains(s.Groups, tokens.Group)
 }
 
-// judge says why the server would turn the token away, which the server itself never does.
-func judge(token tokens.Token, stored []tokens.Stored, discovers bool) string {
+// whyRejected says why the server would turn the token away, which the server itself never does.
+func whyRejected(token tokens.Token, stored []tokens.Stored, discovers bool) string {
 	i := slices.IndexFunc(stored, func(s tokens.Stored) bool { return s.ID == token.ID() })
 	if i < 0 {
 		return "is absent: it was deleted, is another control plane's, or its id is mistyped"
@@ -193,7 +194,7 @@ func (c *checker) withToken(ctx context.Context) (kubernetes.Interface, error) {
 			return nil, err
 		}
 		if len(c.Pins) > 0 {
-			ca, _ = info.PinnedCA(c.Pins)
+			ca, _ = pins.Match(info.CA, c.Pins)
 		} else if c.signed(ctx) {
 			ca = info.CA
 		}

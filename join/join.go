@@ -17,6 +17,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -116,7 +117,7 @@ func (o Options) Validate() error {
 func (o Options) normalize() (Options, error) {
 	var endpointErr, pinsErr error
 	o.Endpoint, endpointErr = clusterinfo.ParseEndpoint(o.Endpoint)
-	o.Pins, pinsErr = clusterinfo.ParsePins(o.Pins...)
+	o.Pins, pinsErr = pins.Parse(o.Pins...)
 	problems := []error{
 		endpointErr, pinsErr, rbac.ValidateClusterName(o.ClusterName), dnslabel.CheckOptional("cluster namespace", o.ClusterNamespace),
 		agentcsr.CheckProxy("proxy URL", o.ProxyURL), agentcsr.Cluster(o.Cluster).Check(),
@@ -129,7 +130,7 @@ func (o Options) normalize() (Options, error) {
 		info, err := clusterinfo.Info{Server: o.Endpoint, CA: o.CA}.Normalize()
 		o.CA = info.CA
 		if err == nil && len(o.Pins) > 0 {
-			o.CA, err = info.PinnedCA(o.Pins)
+			o.CA, err = pins.Match(info.CA, o.Pins)
 			if err != nil {
 				err = errors.New("pins: none matches the CA that was given")
 			}

@@ -58,13 +58,21 @@ func matches(t *testing.T, err error, sentinels ...error) {
 	tu.Omits(t, strings.ReplaceAll(err.Error(), "karmada-bootstrap-", ""), "karmada-bootstrap", "--ca-file", "--overwrite", "--output")
 }
 
+func doesNotMatch(t *testing.T, err, sentinel error) {
+	t.Helper()
+	if errors.Is(err, sentinel) {
+		t.Fatalf("want an error that does not match %q, got %v", sentinel, err)
+	}
+}
+
 func countCSRs(t *testing.T, client kubernetes.Interface) int {
 	return len(tu.Must(client.CertificatesV1().CertificateSigningRequests().List(t.Context(), metav1.ListOptions{}))(t).Items)
 }
 
 func prepareAt(t testing.TB, client kubernetes.Interface, info clusterinfo.Info, agents ...string) join.Options {
 	token := tu.Must(tokens.Generate())(t)
-	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: info.CA}, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
+	// Joining never uses the generator, and this mode saves the wait for its admission policy.
+	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: "elsewhere.example", CA: info.CA}, Generator: rbac.Wildcard, Agents: agents, Tokens: []tokens.Spec{{Token: token}}}
 	tu.Must(workflow.Run(t.Context(), client, append(bootstrap.Tasks(cfg),
 		rbac.WaitInForce(time.Minute, rbac.AnonymousRead(), rbac.PostCSRs(), rbac.AutoApprove(), rbac.CertificateRotation()),
 		tokens.WaitAccepted(token, time.Minute), clusterinfo.WaitForSignature(token, time.Minute))))(t)
@@ -120,7 +128,7 @@ func TestACSRThatGoesNowhere(t *testing.T) {
 	})
 	_, err = join.Run(t.Context(), opts)
 	tu.Fails(t, err, "Denied", "not today")
-	tu.Equal(t, errors.Is(err, context.DeadlineExceeded), false)
+	doesNotMatch(t, err, context.DeadlineExceeded)
 }
 
 func TestWithTheCAAnonymousAccessMayBeOff(t *testing.T) {

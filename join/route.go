@@ -17,6 +17,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 )
@@ -122,7 +123,7 @@ func (c Credentials) discover(ctx context.Context, opts Options) (pinned, bundle
 	if len(info.CA) == 0 {
 		return nil, nil, err
 	}
-	pinned, err = info.PinnedCA(opts.Pins)
+	pinned, err = pins.Match(info.CA, opts.Pins)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w: the CA was rotated, or this is an impostor; get a new command from the control plane's admin", err)
 	}

@@ -3,7 +3,6 @@ package join_test
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -123,7 +122,7 @@ func TestADeadAggregatedServerIsNotBlamedOnTheApprover(t *testing.T) {
 	}
 	point("null", `{"namespace": "default", "name": "gone"}`, http.StatusServiceUnavailable)
 	defer point(`"true"`, "null", http.StatusOK)
-	tu.Equal(t, errors.Is(timedOut("karmada-aggregated-apiserver does not answer"), join.ErrNoApprover), false)
+	doesNotMatch(t, timedOut("karmada-aggregated-apiserver does not answer"), join.ErrNoApprover)
 }
 
 func TestTheTimeoutHoldsWithAServerThatNeverAnswers(t *testing.T) {

@@ -32,8 +32,6 @@ type Agent struct {
 	Deployment *appsv1.Deployment
 	// Foreign is set, and matches [ErrForeignAgent], if the Deployment is another installer's.
 	Foreign error
-	// LeaseNamespace holds the agent's leader election Lease on the control plane.
-	LeaseNamespace string
 	// SecretName names the Secret that the Deployment mounts, or else is join.SecretName. It is empty if that does not exist.
 	SecretName string
 	// Credentials are the Secret's, not yet verified. They are empty if
@@ -43,7 +41,7 @@ type Agent struct {
 
 	// client is the member's.
 	client kubernetes.Interface
-	// args are the agent's flags. addedArg is a flag that its Cluster calls for; see withheld.
+	// args are the agent's flags. addedArg is a flag that its Cluster calls for; see reportSecretsFlag.
 	args     arguments
 	addedArg string
 	// keepStopped leaves a Deployment that is new, or has no replicas, without a pod.
@@ -79,7 +77,7 @@ func read(ctx context.Context, client kubernetes.Interface, namespace, clusterNa
 	if err != nil {
 		return Agent{}, err
 	}
-	bare := Agent{Options: Options{Namespace: namespace}, LeaseNamespace: karmada.SystemNamespace, client: client}
+	bare := Agent{Options: Options{Namespace: namespace}, client: client}
 	if system != nil {
 		bare.ID = string(system.UID)
 	}
@@ -137,7 +135,6 @@ func (a *Agent) setDeployment(deployment *appsv1.Deployment) {
 	o.ClusterNamespace = cmp.Or(args.value(flagClusterNamespace), karmada.ClusterNamespace)
 	o.Provider, o.Region, o.Zones = args.value(flagProvider), args.value(flagRegion), args.list(flagZones)
 	o.APIEndpoint, o.APIProxy = args.value(flagAPIEndpoint), args.value(flagAPIProxy)
-	a.LeaseNamespace = cmp.Or(args.value(flagLeaseNamespace), karmada.SystemNamespace)
 	a.Credentials.ClusterNamespace = o.ClusterNamespace
 	a.Deployment, a.args = deployment, args
 
@@ -148,6 +145,11 @@ func (a *Agent) setDeployment(deployment *appsv1.Deployment) {
 	if claim != "" {
 		a.Foreign = fmt.Errorf("%w: %s %s", ErrForeignAgent, api.Ref(deployment), claim)
 	}
+}
+
+// LeaseNamespace returns where the agent keeps its leader election Lease on the control plane.
+func (a Agent) LeaseNamespace() string {
+	return cmp.Or(a.args.value(flagLeaseNamespace), karmada.SystemNamespace)
 }
 
 // checkOurs refuses to write an agent whose objects are another installer's. A binding can outlive its Deployment.
@@ -265,12 +267,12 @@ func (a Agent) with(opts Options) (Agent, error) {
 		return Agent{}, invalid(ErrNoImage)
 	}
 	a.args = parseArguments(a.Options.command(a.args))
-	a.LeaseNamespace = cmp.Or(a.args.value(flagLeaseNamespace), karmada.SystemNamespace)
 	return a, nil
 }
 
 // merge fills the empty fields of opts from the live agent. Only a new agent gets the client's
 // address as its endpoint: an agent that registered without an endpoint would exit if it had to add one.
+// Tolerations and resources need no filling in, since setSpec leaves the live ones.
 func (a Agent) merge(opts Options) Options {
 	live := a.Options
 	if a.Deployment == nil {
@@ -281,21 +283,13 @@ func (a Agent) merge(opts Options) Options {
 	opts.Provider, opts.Region = cmp.Or(opts.Provider, live.Provider), cmp.Or(opts.Region, live.Region)
 	opts.APIEndpoint, opts.APIProxy = cmp.Or(opts.APIEndpoint, live.APIEndpoint), cmp.Or(opts.APIProxy, live.APIProxy)
 	opts.ProxyURL = cmp.Or(opts.ProxyURL, live.ProxyURL)
-	opts.Zones, opts.PullSecrets, opts.Tolerations = orLive(opts.Zones, live.Zones), orLive(opts.PullSecrets, live.PullSecrets), orLive(opts.Tolerations, live.Tolerations)
-	if opts.Resources.Requests == nil {
-		opts.Resources.Requests = live.Resources.Requests
+	if opts.Zones == nil {
+		opts.Zones = live.Zones
 	}
-	if opts.Resources.Limits == nil {
-		opts.Resources.Limits = live.Resources.Limits
+	if opts.PullSecrets == nil {
+		opts.PullSecrets = live.PullSecrets
 	}
 	return opts
-}
-
-func orLive[T any](given, live []T) []T {
-	if given == nil {
-		return live
-	}
-	return given
 }
 
 // checkSame refuses to turn a live agent into that of another name or control plane by accident.

@@ -21,10 +21,14 @@ import (
 )
 
 // CheckCluster makes the checks that the agent makes when it starts, and returns
-// why it would exit or lose its heartbeat. controlPlane must act as the agent.
+// why it would exit or lose its heartbeat. It acts as the agent.
 // The error may match [ErrRebuilt], [ErrClusterChanged], [ErrWouldUpload],
 // [ErrNotPrepared] or join.ErrAlreadyMember.
-func (a Agent) CheckCluster(ctx context.Context, controlPlane kubernetes.Interface) error {
+func (a Agent) CheckCluster(ctx context.Context) error {
+	controlPlane, err := a.Credentials.Client()
+	if err != nil {
+		return err
+	}
 	name := a.Options.ClusterName
 	cluster, err := clusters.ForAgent(ctx, controlPlane, name, a.ID)
 	switch {
@@ -41,7 +45,7 @@ func (a Agent) CheckCluster(ctx context.Context, controlPlane kubernetes.Interfa
 	}
 
 	var problems []error
-	needed := []string{karmada.ClusterNamespace, cmp.Or(a.Options.ClusterNamespace, karmada.ClusterNamespace), a.LeaseNamespace}
+	needed := []string{karmada.ClusterNamespace, a.Options.clusterNamespace(), a.LeaseNamespace()}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(needed))) {
 		switch namespace, err := api.Find[*corev1.Namespace](ctx, controlPlane, "", name); {
 		case err != nil:
@@ -56,14 +60,14 @@ func (a Agent) CheckCluster(ctx context.Context, controlPlane kubernetes.Interfa
 }
 
 // check is CheckCluster for an agent whose credentials have been verified.
-func (a Agent) check(ctx context.Context, controlPlane kubernetes.Interface) error {
+func (a Agent) check(ctx context.Context) error {
 	if a.Credentials.Removed {
 		return fmt.Errorf("%s: %w", a.Credentials.User, rbac.ErrRemoved)
 	}
 	if lacks := a.Credentials.Lacks; len(lacks) > 0 {
 		return fmt.Errorf("%w: %s lacks rights, such as %s", ErrNotPrepared, a.Credentials.User, lacks[0])
 	}
-	return a.CheckCluster(ctx, controlPlane)
+	return a.CheckCluster(ctx)
 }
 
 // reportable are the values of flagReportSecrets that name a Secret. The first is an admin's token for the member.
@@ -77,9 +81,9 @@ func stored(cluster *clusters.Cluster, kind string) *corev1.SecretReference {
 	return cluster.Spec.ImpersonatorSecretRef
 }
 
-// withheld returns the flag that keeps an agent which has none from reporting
+// reportSecretsFlag returns the flag that keeps an agent which has none from reporting
 // more Secrets than its Cluster holds, or "" if none is needed.
-func (a Agent) withheld(cluster *clusters.Cluster) string {
+func (a Agent) reportSecretsFlag(cluster *clusters.Cluster) string {
 	held := slices.DeleteFunc(slices.Clone(reportable), func(kind string) bool { return stored(cluster, kind) == nil })
 	if a.args.values(flagReportSecrets) != nil || len(held) == len(reportable) {
 		return ""
@@ -100,7 +104,7 @@ func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlP
 	if a.Deployment == nil {
 		a.Options.APIEndpoint, a.Options.APIProxy = cmp.Or(given.APIEndpoint, cluster.Spec.APIEndpoint), cmp.Or(given.APIProxy, cluster.Spec.ProxyURL)
 	}
-	a.addedArg = a.withheld(cluster)
+	a.addedArg = a.reportSecretsFlag(cluster)
 	if a.addedArg != "" {
 		a.args = append(a.args, a.addedArg)
 	}
@@ -118,7 +122,7 @@ func (a Agent) reports(kind string) bool {
 
 func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface, cluster *clusters.Cluster) error {
 	// The agent stores the Secrets before it updates the Cluster, so no missing right would stop the upload.
-	if flag := a.withheld(cluster); flag != "" {
+	if flag := a.reportSecretsFlag(cluster); flag != "" {
 		return fmt.Errorf("%w, since it lacks %s", ErrWouldUpload, flag)
 	}
 	var changes []string
@@ -142,7 +146,7 @@ func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface,
 		case ref == nil:
 			changes = append(changes, "the Secrets that it reports, by adding "+kind)
 		default:
-			compare("the cluster namespace of "+kind, ref.Namespace, cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace))
+			compare("the cluster namespace of "+kind, ref.Namespace, o.clusterNamespace())
 		}
 	}
 	if spec.ProxyURL != o.APIProxy {

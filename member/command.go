@@ -1,7 +1,6 @@
 package member
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -130,7 +129,7 @@ func (o Options) command(live arguments) []string {
 		{flagKubeconfig, kubeconfigFolder + "/" + karmada.AgentSecret},
 		{flagSecretNamespace, o.Namespace},
 		{flagClusterName, o.ClusterName},
-		{flagClusterNamespace, cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace)},
+		{flagClusterNamespace, o.clusterNamespace()},
 		{flagAPIEndpoint, o.APIEndpoint},
 		{flagAPIProxy, o.APIProxy},
 		{flagProvider, o.Provider},

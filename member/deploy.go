@@ -67,7 +67,7 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	switch {
 	case err == nil:
 		err = next.followCluster(ctx, step, controlPlane, d.Agent)
-		err = cmp.Or(err, next.check(ctx, controlPlane))
+		err = cmp.Or(err, next.check(ctx))
 	case d.Wait == 0 && ctx.Err() == nil && !errors.Is(err, join.ErrRejected) && (!newSecret || !live.hasSecret):
 		// The member's pods may have a way to the control plane that this machine lacks.
 		step.Warnf("whether the agent can work is unknown: %v", err)
@@ -79,7 +79,7 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err := next.warn(ctx, step, next.Credentials.Server); err != nil {
 		return err
 	}
-	rollout, err := beginRollout(ctx, controlPlane, live, next, d.Wait)
+	rollout, err := beginRollout(ctx, controlPlane, next, d.Wait)
 	if err != nil {
 		return err
 	}

@@ -7,14 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -61,7 +57,7 @@ func Join(opts JoinOptions) workflow.Task {
 }
 
 func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
-	live, next, err := j.obtain(ctx, step)
+	next, err := j.obtain(ctx, step)
 	if err != nil || step.DryRun {
 		return err
 	}
@@ -74,14 +70,14 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 	// An agent that has not passed the check gets no pod: it might crash, or upload what it should not.
 	checkErr := next.followCluster(ctx, step, controlPlane, next.Options)
 	if checkErr == nil {
-		checkErr = next.check(ctx, controlPlane)
+		checkErr = next.check(ctx)
 	}
 	if errors.Is(checkErr, join.ErrAlreadyMember) {
 		return checkErr
 	}
 	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), applyTimeout)
 	defer cancel()
-	rollout, rolloutErr := beginRollout(detached, controlPlane, live, next, j.Wait)
+	rollout, rolloutErr := beginRollout(detached, controlPlane, next, j.Wait)
 	next.keepStopped = checkErr != nil
 	_, err = step.Run(detached, []workflow.Task{next.Options.rbacTask(), next.deploymentTask()})
 	err = cmp.Or(err, checkErr, rolloutErr)
@@ -95,15 +91,15 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 }
 
 // obtain makes the checks, and then gets and stores the credentials.
-func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, next Agent, err error) {
+func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (next Agent, err error) {
 	ctx, cancel := withTimeout(ctx, j.Join.Timeout)
 	defer cancel()
-	live, err = read(ctx, step.Client, j.Agent.Namespace, j.Join.ClusterName)
+	live, err := read(ctx, step.Client, j.Agent.Namespace, j.Join.ClusterName)
 	if err != nil {
-		return live, next, err
+		return next, err
 	}
 	if err := cmp.Or(live.checkOurs(ctx), live.foreignSecret); err != nil {
-		return live, next, err
+		return next, err
 	}
 	// Validate has seen that it parses.
 	server, _ := clusterinfo.ParseEndpoint(j.Join.Endpoint)
@@ -111,20 +107,20 @@ func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, nex
 	switch other := live.checkSame(j.Join.ClusterName, server); {
 	case other != nil && (!j.Outputs.Overwrite || live.Deployment != nil && live.Credentials.Server == server):
 		// Karmada gives a cluster one name, so a second name on the same control plane could never work.
-		return live, next, other
+		return next, other
 	case live.hasSecret && !expired && !j.Outputs.Overwrite:
-		return live, next, fmt.Errorf("cannot write the %s: %w", api.Ref(agentSecret(live.Options.Namespace)), join.ErrExists)
+		return next, fmt.Errorf("cannot write the %s: %w", api.Ref(agentSecret(live.Options.Namespace)), join.ErrExists)
 	}
 	next, err = live.with(j.Agent)
 	if err != nil {
-		return live, next, err
+		return next, err
 	}
 	if err := cmp.Or(next.warn(ctx, step, server), next.tryObjects(ctx, step)); err != nil {
-		return live, next, err
+		return next, err
 	}
 	if step.DryRun {
 		_, err = step.Run(ctx, []workflow.Task{next.Options.rbacTask(), next.deploymentTask()})
-		return live, next, err
+		return next, err
 	}
 
 	opts, out := j.Join, j.Outputs
@@ -138,60 +134,28 @@ func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (live, nex
 	for _, entry := range report.Entries {
 		step.Record(entry)
 	}
-	return live, next, err
+	return next, err
 }
 
-// tryObjects has the member's API server judge the agent's objects in a dry run, which brings out missing
-// rights, admission policies and quotas. The engine's own dry run reports none of those.
-// It creates the namespace, since the server judges nothing in a namespace that does not exist.
+// tryObjects has the member's API server judge the agent's objects in a dry run, which
+// brings out missing rights, admission policies and quotas. It creates the namespace,
+// since the server judges nothing in a namespace that does not exist.
 func (a Agent) tryObjects(ctx context.Context, step *workflow.Step) error {
-	// The options are valid, so neither task can fail.
-	rights, _ := a.Options.rbacTask().Objects()
-	deployment, _ := a.deploymentTask().Objects()
-	account, role, binding := rights[0], rights[1], rights[2]
-	try := func(objs ...workflow.Object) error {
-		for _, obj := range objs {
-			if err := a.tryWrite(ctx, obj); err != nil {
-				return fmt.Errorf("the member refuses the agent, so the token was not used: %w", err)
-			}
+	try := func(tasks ...workflow.Task) error {
+		if _, err := step.Preview(apply.WithTrial(ctx), tasks); err != nil {
+			return fmt.Errorf("the member refuses the agent, so the token was not used: %w", err)
 		}
 		return nil
 	}
-	if err := try(role, binding); err != nil {
+	roleAndBinding := clusterAdmin(karmada.AgentName, a.Options.Namespace, karmada.AgentServiceAccount)[1:]
+	if err := try(workflow.Objects(RBACTask, roleAndBinding...).WithLabels(systemLabels())); err != nil {
 		return err
 	}
 	report, err := step.Run(ctx, []workflow.Task{a.Options.namespaceTask()})
 	if err != nil || step.DryRun && report.Changed() {
 		return err
 	}
-	return try(account, deployment[0])
-}
-
-// tryWrite sends, as a dry run, the request with which the engine would write obj.
-func (a Agent) tryWrite(ctx context.Context, obj workflow.Object) error {
-	client, dryRun := apply.KindOf(obj).Client(a.client, nil, obj.GetNamespace()), []string{metav1.DryRunAll}
-	return workflow.Do(ctx, "write", api.Ref(obj), func() error {
-		live, err := client.Get(ctx, obj.GetName())
-		if _, isDeployment := obj.(*appsv1.Deployment); isDeployment && apierrors.IsNotFound(err) {
-			_, err = client.Apply(ctx, obj, "karmada-bootstrap", dryRun...)
-			return err
-		}
-		if apierrors.IsNotFound(err) {
-			_, err = client.Send(ctx, "Create", obj, metav1.CreateOptions{DryRun: dryRun})
-			return err
-		}
-		switch live := live.(type) {
-		case *rbacv1.ClusterRole:
-			live.Rules = obj.(*rbacv1.ClusterRole).Rules
-		case *rbacv1.ClusterRoleBinding:
-			live.Subjects = obj.(*rbacv1.ClusterRoleBinding).Subjects
-		case *appsv1.Deployment:
-			a.setSpec(&live.Spec)
-		default:
-			// The read failed, or it is the ServiceAccount, which has nothing to update.
-			return err
-		}
-		_, err = client.Send(ctx, "Update", live, metav1.UpdateOptions{DryRun: dryRun})
-		return err
-	})
+	// The new certificate will change a Deployment that is otherwise right, so that update must be tried too.
+	a.Credentials.Certificate = []byte("trial")
+	return try(a.Options.rbacTask(), a.deploymentTask())
 }

@@ -155,7 +155,7 @@ func (a Agent) removable(ctx context.Context) (agentGroups, error) {
 	} else if a.Deployment == nil && a.CredentialsErr != nil {
 		g.secret.kept = "it holds no agent's kubeconfig, and no agent mounts it"
 	}
-	namespace, account := cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace), "karmada-"+o.ClusterName
+	namespace, account := o.clusterNamespace(), "karmada-"+o.ClusterName
 	if rbac.ValidateClusterName(o.ClusterName) == nil {
 		g.account = group{objs: append(clusterAdmin(accountRolePrefix+account, namespace, account), secret(namespace, account))}
 		g.impersonator = group{objs: append(clusterAdmin(impersonator, namespace, impersonator), secret(namespace, impersonator))}

@@ -52,7 +52,9 @@ func serve(t *testing.T, leaveOut ...bootstraptest.Option) *bootstraptest.Server
 	return server
 }
 
+// inMemory makes the test parallel, since most of its time is spent waiting for an agent.
 func inMemory(t *testing.T) *world {
+	t.Parallel()
 	return newWorld(t, serve(t).Config(), serve(t, bootstraptest.NotKarmada).Config())
 }
 
@@ -118,7 +120,9 @@ func (w *world) joined(agent member.Options) (stop func()) {
 	stop = tu.RunAgents(w, w.memberConfig, tu.StandInAgent)
 	agent.Image = image
 	w.run(member.Join(member.JoinOptions{Join: w.join, Agent: agent, Wait: long}))
-	tu.Equal(w, tu.IsReady(w.cluster()), true)
+	if cluster := w.cluster(); !tu.IsReady(cluster) {
+		w.Fatalf("the Cluster is not Ready: %v", cluster.Object["status"])
+	}
 	return stop
 }
 

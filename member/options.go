@@ -82,6 +82,10 @@ func (o Options) problems() error {
 	return errors.Join(problems...)
 }
 
+func (o Options) clusterNamespace() string {
+	return cmp.Or(o.ClusterNamespace, karmada.ClusterNamespace)
+}
+
 // cluster returns what an agent with these options writes into its Cluster.
 func (o Options) cluster(id string) agentcsr.Cluster {
 	return agentcsr.Cluster{ID: id, APIEndpoint: o.APIEndpoint, ProxyURL: o.APIProxy, Provider: o.Provider, Region: o.Region, Zones: o.Zones}

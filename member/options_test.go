@@ -36,7 +36,9 @@ func TestEveryProblemIsReportedTogether(t *testing.T) {
 	_, argsErr := opts.JoinArgs()
 	_, describeErr := member.Describe(t.Context(), nil, opts)
 	for _, err := range []error{err, argsErr, describeErr, workflow.Validate(member.Tasks(opts)), workflow.Validate([]workflow.Task{deploy(opts)})} {
-		tu.Equal(t, errors.Is(err, workflow.ErrInvalid), true)
+		if !errors.Is(err, workflow.ErrInvalid) {
+			t.Errorf("%v does not match ErrInvalid", err)
+		}
 	}
 	tu.Fails(t, workflow.Validate(member.Tasks(member.Options{})), "cluster name: missing", "image: missing")
 }

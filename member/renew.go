@@ -39,7 +39,7 @@ func Renew(opts RenewOptions) workflow.Task {
 }
 
 func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
-	live, next, err := r.obtain(ctx, step)
+	next, err := r.obtain(ctx, step)
 	if err != nil {
 		return err
 	}
@@ -47,8 +47,8 @@ func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
 	if err != nil {
 		return err
 	}
-	namespace := live.Options.Namespace
-	rollout, err := beginRollout(ctx, controlPlane, live, next, r.Wait)
+	namespace := next.Options.Namespace
+	rollout, err := beginRollout(ctx, controlPlane, next, r.Wait)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
 		return err
 	}
 	deployment := agentDeployment(namespace)
-	if live.Deployment == nil || live.Deployment.Name != karmada.AgentName {
+	if next.Deployment == nil || next.Deployment.Name != karmada.AgentName {
 		step.Warnf("%s does not exist, so restart the agent yourself", api.Ref(deployment))
 		return nil
 	}
@@ -69,62 +69,55 @@ func (r RenewOptions) run(ctx context.Context, step *workflow.Step) error {
 	return rollout.finish(ctx, step, r.Renew.Progress)
 }
 
-// obtain makes the checks, and then gets the new credentials, unless this is a dry run.
-func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (live, next Agent, err error) {
+// obtain makes the checks, and returns the agent with new credentials, unless this is a dry run.
+func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (Agent, error) {
 	ctx, cancel := withTimeout(ctx, r.Renew.Timeout)
 	defer cancel()
-	live, err = Read(ctx, step.Client, r.Namespace)
+	agent, err := Read(ctx, step.Client, r.Namespace)
 	switch {
 	case err != nil:
-		return live, next, err
-	case live.source != ownSource || live.foreignSecret != nil:
-		return live, next, cmp.Or(live.Foreign, live.foreignSecret)
-	case live.CredentialsErr != nil:
-		return live, next, live.CredentialsErr
+		return agent, err
+	case agent.source != ownSource || agent.foreignSecret != nil:
+		return agent, cmp.Or(agent.Foreign, agent.foreignSecret)
+	case agent.CredentialsErr != nil:
+		return agent, agent.CredentialsErr
 	}
-	next = live
 	if len(r.Renew.CA) > 0 {
-		next.Credentials.CA = r.Renew.CA
+		agent.Credentials.CA = r.Renew.CA
 	}
-	next.Credentials, err = next.Credentials.Verify(ctx)
+	agent.Credentials, err = agent.Credentials.Verify(ctx)
 	if err != nil {
-		return live, next, err
+		return agent, err
 	}
-	if live.Deployment != nil {
-		controlPlane, err := next.Credentials.Client()
-		if err == nil {
-			// An agent that runs may still be unable to start.
-			err = next.check(ctx, controlPlane)
-		}
-		if err != nil {
-			return live, next, fmt.Errorf("nothing was changed, since the agent would not survive a restart: %w", err)
+	// An agent that runs may still be unable to start.
+	if agent.Deployment != nil {
+		if err := agent.check(ctx); err != nil {
+			return agent, fmt.Errorf("nothing was changed, since the agent would not survive a restart: %w", err)
 		}
 	}
 	if !step.DryRun {
-		next.Credentials, err = next.Credentials.Renew(ctx, r.Renew)
+		agent.Credentials, err = agent.Credentials.Renew(ctx, r.Renew)
 	}
-	return live, next, err
+	return agent, err
 }
 
 // Renews reports whether the agent will ask for a new certificate in time, and
 // if it will not or that is not known, why. Whether the control plane would
 // approve is join.Credentials.MayRenew.
 func (a Agent) Renews() (renews, known bool, why string) {
-	if a.Deployment == nil {
-		return false, true, "no agent is deployed"
-	}
-	args := argumentsOf(&a.Deployment.Spec.Template.Spec)
-	controllers := args.list(flagControllers)
+	controllers := a.args.list(flagControllers)
 	on, off := slices.Index(controllers, renewalController), slices.Index(controllers, "-"+renewalController)
 	renews, known = agentcsr.ImageRenews(a.Options.Image)
 	switch {
+	case a.args == nil:
+		return false, true, "no agent is deployed"
 	case known && !renews:
 		return false, true, a.Options.Warnings()[0]
 	case on < 0 || off >= 0 && off < on:
 		return false, true, "the agent's " + renewalController + " controller is off"
-	case mountedKubeconfig(&a.Deployment.Spec.Template.Spec) != ownSource:
+	case a.source != ownSource:
 		return false, true, "the agent renews only the key " + ownSource.key + " of the Secret " + ownSource.name + ", and mounts another"
-	case cmp.Or(args.value(flagSecretNamespace), karmada.SystemNamespace) != a.Options.Namespace:
+	case cmp.Or(a.args.value(flagSecretNamespace), karmada.SystemNamespace) != a.Options.Namespace:
 		return false, true, "the agent looks for its Secret in another namespace; see its " + flagSecretNamespace
 	case !known:
 		return false, false, "the image's tag does not tell its version, and agents can renew from " + agentcsr.RenewingVersions

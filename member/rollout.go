@@ -30,17 +30,18 @@ import (
 // proof is in the agent's two Leases: a new process leads, and has sent a heartbeat.
 type rollout struct {
 	controlPlane kubernetes.Interface
-	before, next Agent
-	wait         time.Duration
-	leases       leases
+	// next is the agent as it will be. Its Deployment is still the one from before the change.
+	next   Agent
+	wait   time.Duration
+	leases leases
 }
 
 // leases are the agent's on the control plane. One that does not exist is empty.
 type leases struct{ leader, heartbeat coordinationv1.LeaseSpec }
 
 // beginRollout reads the Leases before the agent is changed.
-func beginRollout(ctx context.Context, controlPlane kubernetes.Interface, before, next Agent, wait time.Duration) (r rollout, err error) {
-	r = rollout{controlPlane: controlPlane, before: before, next: next, wait: wait}
+func beginRollout(ctx context.Context, controlPlane kubernetes.Interface, next Agent, wait time.Duration) (r rollout, err error) {
+	r = rollout{controlPlane: controlPlane, next: next, wait: wait}
 	if wait > 0 {
 		r.leases, err = r.readLeases(ctx)
 	}
@@ -53,7 +54,7 @@ func (r rollout) readLeases(ctx context.Context) (leases, error) {
 		return ptr.Deref(lease, coordinationv1.Lease{}).Spec, err
 	}
 	name := r.next.Options.ClusterName
-	leader, err := read(r.next.LeaseNamespace, karmada.LeaderLeasePrefix+name)
+	leader, err := read(r.next.LeaseNamespace(), karmada.LeaderLeasePrefix+name)
 	if err != nil {
 		return leases{}, err
 	}
@@ -70,14 +71,6 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 		return nil
 	}
 	agent := r.next
-	deployment, err := agent.getDeployment(ctx)
-	if err != nil {
-		return err
-	}
-	agent.Deployment = nil
-	if deployment != nil {
-		agent.setDeployment(deployment)
-	}
 	creds := agent.Credentials
 	expires := fmt.Sprintf("the certificate of %s expires on %s", creds.User, creds.Expires.UTC().Format(time.RFC3339))
 	switch renews, known, why := agent.Renews(); {
@@ -92,12 +85,12 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 	default:
 		tell(progress, "%s, and will renew", expires)
 	}
-	if r.wait == 0 || agent.Deployment == nil {
+	if r.wait == 0 {
 		return nil
 	}
 
 	var last string
-	err = request.Poll(ctx, r.wait, func(ctx context.Context) error {
+	err := request.Poll(ctx, r.wait, func(ctx context.Context) error {
 		deployment, err := agent.getDeployment(ctx)
 		if err != nil {
 			return err
@@ -128,7 +121,7 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 
 // ready returns what is still missing.
 func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error {
-	restarted := r.before.Deployment == nil || !equality.Semantic.DeepEqual(r.before.Deployment.Spec.Template, deployment.Spec.Template)
+	restarted := r.next.Deployment == nil || !equality.Semantic.DeepEqual(r.next.Deployment.Spec.Template, deployment.Spec.Template)
 	cluster, err := clusters.Get(ctx, r.controlPlane, r.next.Options.ClusterName)
 	if err != nil {
 		return err
@@ -137,8 +130,7 @@ func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error
 	if err != nil {
 		return err
 	}
-	args := argumentsOf(&deployment.Spec.Template.Spec)
-	old, elects := r.leases, now.leader.AcquireTime != nil && args.value(flagLeaderElect) != "false"
+	old, elects := r.leases, now.leader.AcquireTime != nil && r.next.args.value(flagLeaderElect) != "false"
 	switch status := deployment.Status; {
 	case cluster == nil:
 		return errors.New("the agent has not registered")

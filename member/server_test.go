@@ -18,6 +18,7 @@ import (
 
 // One pair of real API servers sees a member's whole life, since starting them is most of the cost.
 func TestOnRealServers(t *testing.T) {
+	t.Parallel()
 	cp, cluster := tu.Start(t, tu.Options{}), tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
 	cp.StartApprover(t)
 	w := newWorld(t, cp.Admin(), cluster.Admin())
