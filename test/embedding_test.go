@@ -11,12 +11,15 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -73,8 +76,26 @@ func TestTheSnippetsTakeAMemberInAndOut(t *testing.T) {
 
 	cfg := configFor(cp)
 	addRules(&cfg)
-	tu.Equal(t, tu.Must(keepToken(ctx, cp.Client, cfg))(t).RequeueAfter.Round(time.Hour), 12*time.Hour)
+	tu.Equal(t, tu.Must(keepToken(ctx, cp.Client, cfg))(t).RequeueAfter, 10*time.Minute)
 	tu.Contains(t, tu.Must(bootstrap.ReadChoices(ctx, cp.Client))(t).AgentRules.String(), "$(CLUSTER)")
+}
+
+func TestTheSnippetUninstallsAll(t *testing.T) {
+	cp := bootstraptest.New()
+	mine := workflow.Objects("mine", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "mine"}})
+	cfg := bootstrap.Config{Info: cp.Info, Standing: &tokens.Standing{}}
+	report := tu.Must(installAndUninstall(t.Context(), cp, cfg, mine))(t)
+	tu.Contains(t, report.String(), "default/mine deleted", "cluster-info deleted")
+	tu.Equal(t, len(tu.Must(tokens.List(t.Context(), cp))(t)), 0)
+}
+
+//nolint:ineffassign,staticcheck // The page shows the two calls side by side.
+func installAndUninstall(ctx context.Context, client kubernetes.Interface, cfg bootstrap.Config, mine workflow.Task) (workflow.Report, error) {
+	cfg.Owner = "my-installer"
+	tasks := append(bootstrap.Tasks(cfg), mine.WithLabels(cfg.ObjectLabels()))
+	report, err := workflow.Run(ctx, client, tasks)   // Install.
+	report, err = workflow.Remove(ctx, client, tasks) // Uninstall.
+	return report, err
 }
 
 func karmadactlInit(ctx context.Context, client kubernetes.Interface, karmadaKubeconfig string) error {

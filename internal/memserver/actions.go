@@ -31,9 +31,6 @@ func (s *Server) ClearActions() {
 
 // invokeReactors holds no lock while a reactor runs, so that one may use the server.
 func (s *Server) invokeReactors(r *request) (handled bool, reply runtime.Object, err error) {
-	if _, err := r.matcher(); err != nil {
-		return false, nil, err
-	}
 	action := r.action()
 	s.mu.Lock()
 	s.actions = append(s.actions, action.DeepCopy())
@@ -61,9 +58,9 @@ func (r *request) action() k8stesting.Action {
 	case "watch":
 		return k8stesting.NewWatchActionWithOptions(gvr, r.namespace, r.listOptions)
 	case "create":
-		return k8stesting.NewCreateSubresourceActionWithOptions(gvr, r.name, r.subresource, r.namespace, r.object, metav1.CreateOptions{DryRun: dryRun})
+		return k8stesting.NewCreateSubresourceActionWithOptions(gvr, r.name, r.subresource, r.namespace, r.object, metav1.CreateOptions{DryRun: dryRun, FieldManager: r.fieldManager})
 	case "update":
-		return k8stesting.NewUpdateSubresourceActionWithOptions(gvr, r.subresource, r.namespace, r.object, metav1.UpdateOptions{DryRun: dryRun})
+		return k8stesting.NewUpdateSubresourceActionWithOptions(gvr, r.subresource, r.namespace, r.object, metav1.UpdateOptions{DryRun: dryRun, FieldManager: r.fieldManager})
 	case "patch":
 		opts := metav1.PatchOptions{DryRun: dryRun, FieldManager: r.fieldManager, Force: &r.force}
 		return k8stesting.NewPatchSubresourceActionWithOptions(gvr, r.namespace, r.name, r.patchType, r.patch, opts, r.subresource)

@@ -2,6 +2,7 @@ package memserver
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -12,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
-	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -95,12 +95,14 @@ func (f format) write(w http.ResponseWriter, code int, obj runtime.Object) {
 	_, _ = w.Write(f.encode(obj))
 }
 
-func (f format) writeEvent(w http.ResponseWriter, e watch.Event) error {
-	frame := &metav1.WatchEvent{Type: string(e.Type), Object: runtime.RawExtension{Raw: f.encode(e.Object)}}
+// writeEvent ignores a failure, after which the request's context ends the watch.
+func (f format) writeEvent(w http.ResponseWriter, kind watch.EventType, obj runtime.Object) {
+	frame := &metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: f.encode(obj)}}
 	if f.protobuf {
-		return streaming.NewEncoder(protobuf.LengthDelimitedFramer.NewFrameWriter(w), protobuf.NewRawSerializer(scheme.Scheme, scheme.Scheme)).Encode(frame)
+		_, _ = protobuf.LengthDelimitedFramer.NewFrameWriter(w).Write(must(frame.Marshal()))
+	} else {
+		_, _ = w.Write(append(marshal(frame), '\n'))
 	}
-	return json.NewEncoder(w).Encode(frame)
 }
 
 // writeError sends no Retry-After, on which client-go would sleep.
@@ -110,8 +112,6 @@ func writeError(w http.ResponseWriter, err error) {
 		known = apierrors.NewInternalError(err)
 	}
 	status := known.Status()
-	if status.Status = metav1.StatusFailure; status.Code == 0 {
-		status.Code = http.StatusInternalServerError
-	}
+	status.Status, status.Code = metav1.StatusFailure, cmp.Or(status.Code, http.StatusInternalServerError)
 	format{}.write(w, int(status.Code), &status)
 }

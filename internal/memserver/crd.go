@@ -1,10 +1,10 @@
 package memserver
 
 import (
+	"encoding/json"
 	"maps"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -13,23 +13,23 @@ import (
 func (s *Server) serveCRD(e event) {
 	var crd struct {
 		Spec struct {
-			Group string `json:"group"`
-			Scope string `json:"scope"`
+			Group string
+			Scope string
 			Names struct {
-				Plural string `json:"plural"`
-				Kind   string `json:"kind"`
-			} `json:"names"`
+				Plural string
+				Kind   string
+			}
 			Versions []struct {
-				Name         string `json:"name"`
-				Served       bool   `json:"served"`
+				Name         string
+				Served       bool
 				Subresources struct {
-					Status *struct{} `json:"status"`
-				} `json:"subresources"`
-			} `json:"versions"`
-		} `json:"spec"`
+					Status *struct{}
+				}
+			}
+		}
 	}
 	stored := e.object.(*unstructured.Unstructured)
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(stored.Object, &crd) != nil {
+	if json.Unmarshal(marshal(stored), &crd) != nil {
 		return
 	}
 	defined := schema.GroupResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}

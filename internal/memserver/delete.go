@@ -32,17 +32,13 @@ func (s *Server) delete(r *request) (runtime.Object, error) {
 	return &metav1.Status{Status: metav1.StatusSuccess}, nil
 }
 
-func (s *Server) deleteCollection(r *request) (runtime.Object, error) {
-	matches, err := r.matcher()
-	if err != nil {
-		return nil, err
-	}
+func (s *Server) deleteCollection(r *request) runtime.Object {
 	for _, obj := range s.objects[r.resource.GroupResource()] {
-		if matches(obj) && !r.dryRun {
+		if r.matches(obj) && !r.dryRun {
 			s.terminate(r.resource.GroupResource(), obj)
 		}
 	}
-	return &metav1.Status{Status: metav1.StatusSuccess}, nil
+	return &metav1.Status{Status: metav1.StatusSuccess}
 }
 
 // terminate deletes what an object contains, and then the object. Finalizers can hold either.

@@ -1,6 +1,7 @@
 package memserver
 
 import (
+	"cmp"
 	"reflect"
 	"regexp"
 	"slices"
@@ -70,9 +71,7 @@ func setDefaults(obj object) {
 	case *rbacv1.ClusterRoleBinding:
 		defaultBinding(&o.RoleRef, o.Subjects)
 	case *corev1.Secret:
-		if o.Type == "" {
-			o.Type = corev1.SecretTypeOpaque
-		}
+		o.Type = cmp.Or(o.Type, corev1.SecretTypeOpaque)
 		for name, value := range o.StringData {
 			if o.Data == nil {
 				o.Data = map[string][]byte{}
@@ -88,9 +87,7 @@ func setDefaults(obj object) {
 		if !slices.Contains(o.Spec.Finalizers, corev1.FinalizerKubernetes) {
 			o.Spec.Finalizers = append(o.Spec.Finalizers, corev1.FinalizerKubernetes)
 		}
-		if o.Status.Phase == "" {
-			o.Status.Phase = corev1.NamespaceActive
-		}
+		o.Status.Phase = cmp.Or(o.Status.Phase, corev1.NamespaceActive)
 	}
 }
 

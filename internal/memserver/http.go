@@ -1,12 +1,10 @@
 package memserver
 
 import (
-	"context"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
 )
 
 var errNotServed = apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
@@ -30,6 +28,9 @@ func (s *Server) serve(w http.ResponseWriter, req *http.Request, authenticate fu
 		return errNotServed
 	}
 	if err := r.readBody(req); err != nil {
+		return err
+	}
+	if r.matches, err = r.matcher(); err != nil {
 		return err
 	}
 	f := negotiate(req, r.resource)
@@ -71,24 +72,4 @@ func (s *Server) accept(req *http.Request, authenticate func(*http.Request) (use
 		return nil, err
 	}
 	return r, s.authorize(r)
-}
-
-func (s *Server) serveWatch(ctx context.Context, w http.ResponseWriter, r *request, f format) error {
-	watcher, err := s.watch(r)
-	if err != nil {
-		return err
-	}
-	contentType := f.contentType()
-	if f.protobuf {
-		contentType += ";stream=watch"
-	}
-	w.Header().Set("Content-Type", contentType)
-	w.WriteHeader(http.StatusOK)
-	flusher := w.(http.Flusher)
-	flusher.Flush()
-	watcher.run(ctx, func(e watch.Event) bool {
-		defer flusher.Flush()
-		return f.writeEvent(w, e) == nil
-	})
-	return nil
 }

@@ -75,10 +75,6 @@ func (s *Server) matching(r *resource, matches func(object) bool) []object {
 
 // list continues after the last key of the page before. Its pages are not one snapshot.
 func (s *Server) list(r *request) (runtime.Object, error) {
-	matches, err := r.matcher()
-	if err != nil {
-		return nil, err
-	}
 	version, last := strconv.Itoa(s.version), key{}
 	if token := r.listOptions.Continue; token != "" {
 		parts := strings.SplitN(token, "/", 3)
@@ -87,7 +83,7 @@ func (s *Server) list(r *request) (runtime.Object, error) {
 		}
 		version, last = parts[0], key{parts[1], parts[2]}
 	}
-	found := s.matching(r.resource, func(obj object) bool { return compareKeys(keyOf(obj), last) > 0 && matches(obj) })
+	found := s.matching(r.resource, func(obj object) bool { return compareKeys(keyOf(obj), last) > 0 && r.matches(obj) })
 
 	list := r.resource.newList()
 	header := list.(metav1.ListInterface)

@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -93,23 +90,22 @@ func (s *Server) apply(r *request, old object) (object, error) {
 	return s.replace(r, old, obj)
 }
 
-// untracked has the resources, beside those of RBAC and admission, that a bootstrap writes all the time.
-var untracked = strings.Fields("certificatesigningrequests configmaps events leases namespaces secrets")
-
-// track returns obj with the managed fields of a write that is not an apply. That takes
-// longer than all the rest, so an untracked object gets none until a request names a manager.
+// track returns obj with the managed fields of a write. An apply has its own already.
 func (r *request) track(old, obj object) object {
-	quick := r.resource.Group == rbacv1.GroupName || r.resource.Group == policies.Group || slices.Contains(untracked, r.resource.Resource)
-	if r.patchType == types.ApplyPatchType || quick && r.fieldManager == "" && len(old.GetManagedFields())+len(obj.GetManagedFields()) == 0 {
+	if r.patchType == types.ApplyPatchType {
 		return obj
 	}
-	// Encoding cuts the entries' times to the seconds that a client sends back.
-	tracked := r.resource.newObject()
-	_ = unmarshal(marshal(fieldManager(r).UpdateNoErrors(clone(old), obj, cmp.Or(r.fieldManager, r.program, "unknown"))), tracked)
-	return tracked
+	obj = fieldManager(r).UpdateNoErrors(clone(old), obj, cmp.Or(r.fieldManager, r.program)).(object)
+	for _, entry := range obj.GetManagedFields() {
+		// A client sends back whole seconds, which must not count as a change.
+		if entry.Time != nil {
+			*entry.Time = entry.Time.Rfc3339Copy()
+		}
+	}
+	return obj
 }
 
-// builtInSchemas takes a tenth of a second to parse, so only a test that needs it pays for it.
+// builtInSchemas takes a tenth of a second to parse, so only a test that writes pays for it.
 var builtInSchemas = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
 
 func fieldManager(r *request) *managedfields.FieldManager {
@@ -129,10 +125,8 @@ func (oneVersion) Default(runtime.Object) {}
 func (o oneVersion) New(schema.GroupVersionKind) (runtime.Object, error) { return o.newObject(), nil }
 
 func (o oneVersion) ConvertToVersion(in runtime.Object, _ runtime.GroupVersioner) (runtime.Object, error) {
-	out := o.newObject()
-	err := unmarshal(marshal(in), out)
-	out.GetObjectKind().SetGroupVersionKind(o.gvk())
-	return out, err
+	in.GetObjectKind().SetGroupVersionKind(o.gvk())
+	return in, nil
 }
 
 func (oneVersion) Convert(_, _, _ any) error { return errors.ErrUnsupported }

@@ -35,8 +35,10 @@ type request struct {
 	// fieldManager is what the request names, and program stands in for it otherwise.
 	fieldManager, program string
 	force, dryRun         bool
-	listOptions           metav1.ListOptions
-	deleteOptions         metav1.DeleteOptions
+	// matches is the test for the namespace and the selectors.
+	matches       func(object) bool
+	listOptions   metav1.ListOptions
+	deleteOptions metav1.DeleteOptions
 }
 
 // parse reads the method and the URL.

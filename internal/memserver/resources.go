@@ -103,10 +103,6 @@ func (r *resource) serves(verb, subresource string) bool {
 	return slices.Contains(r.verbs(subresource), verb) && (subresource == "" || slices.Contains(r.subresources(), subresource))
 }
 
-func (s *Server) builtIn(resource schema.GroupResource) *resource {
-	return s.resources[resource.WithVersion("v1")]
-}
-
 // typedResources are the generally available kinds that client-go knows.
 var typedResources = sync.OnceValue(func() map[schema.GroupVersionResource]*resource {
 	all := map[schema.GroupVersionResource]*resource{}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	k8stesting "k8s.io/client-go/testing"
 )
 
@@ -69,7 +70,8 @@ func New(opts Options) *Server {
 }
 
 func (s *Server) seed(resource schema.GroupResource, obj object) {
-	must(s.create(&request{resource: s.builtIn(resource), user: admin, object: obj}))
+	// As an apply it gets no managed fields, which would take longer than all the rest of New.
+	must(s.create(&request{resource: s.resources[resource.WithVersion("v1")], user: admin, object: obj, patchType: types.ApplyPatchType}))
 }
 
 // must is for errors that only a fault in this package or in the system's randomness can cause.
@@ -104,7 +106,7 @@ func (s *Server) do(r *request) (runtime.Object, error) {
 	case "delete":
 		return s.delete(r)
 	default:
-		return s.deleteCollection(r)
+		return s.deleteCollection(r), nil
 	}
 }
 

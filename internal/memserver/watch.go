@@ -2,6 +2,7 @@ package memserver
 
 import (
 	"context"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
 )
 
 // maxHistory is the least number of events that a watch may be behind.
@@ -47,84 +49,66 @@ func (s *Server) publish(e event) {
 	s.react(e)
 }
 
-// watcher is a place in the history.
-type watcher struct {
-	*Server
-	resource *resource
-	matches  func(object) bool
-	initial  []watch.Event
-	seen     int
-	timeout  <-chan time.Time
-}
-
-func (s *Server) watch(r *request) (*watcher, error) {
+// serveWatch sends events until the client goes or the watch times out.
+func (s *Server) serveWatch(ctx context.Context, w http.ResponseWriter, r *request, f format) error {
+	opts := r.listOptions
+	if seconds := ptr.Deref(opts.TimeoutSeconds, 0); seconds > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
+		defer cancel()
+	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	matches, err := r.matcher()
-	if err != nil {
-		return nil, err
-	}
-	w, opts := &watcher{Server: s, resource: r.resource, matches: matches, seen: s.version}, r.listOptions
-	if opts.TimeoutSeconds != nil && *opts.TimeoutSeconds > 0 {
-		w.timeout = time.After(time.Duration(*opts.TimeoutSeconds) * time.Second)
-	}
-	streamsList := opts.SendInitialEvents != nil && *opts.SendInitialEvents
+	initial, seen := s.matching(r.resource, r.matches), s.version
+	s.mu.Unlock()
+	streamsList := ptr.Deref(opts.SendInitialEvents, false)
 	if !streamsList && opts.ResourceVersion != "" && opts.ResourceVersion != "0" {
-		if w.seen, err = strconv.Atoi(opts.ResourceVersion); err != nil {
-			return nil, apierrors.NewBadRequest("invalid resource version")
+		from, err := strconv.Atoi(opts.ResourceVersion)
+		if err != nil {
+			return apierrors.NewBadRequest("invalid resource version")
 		}
-		return w, nil
+		initial, seen = nil, from
 	}
-	for _, obj := range s.matching(r.resource, matches) {
-		w.initial = append(w.initial, watch.Event{Type: watch.Added, Object: obj})
+
+	w.Header().Set("Content-Type", f.contentType()+";stream=watch")
+	w.WriteHeader(http.StatusOK)
+	for _, obj := range initial {
+		f.writeEvent(w, watch.Added, obj)
 	}
 	if streamsList {
 		bookmark := r.resource.newObject()
-		bookmark.SetResourceVersion(strconv.Itoa(s.version))
+		bookmark.SetResourceVersion(strconv.Itoa(seen))
 		bookmark.SetAnnotations(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
-		w.initial = append(w.initial, watch.Event{Type: watch.Bookmark, Object: bookmark})
-	}
-	return w, nil
-}
-
-// run hands events to send until that returns false, ctx ends or the watch times out.
-func (w *watcher) run(ctx context.Context, send func(watch.Event) bool) {
-	for _, e := range w.initial {
-		if !send(e) {
-			return
-		}
+		f.writeEvent(w, watch.Bookmark, bookmark)
 	}
 	for {
-		w.mu.Lock()
-		history, version, changed := w.history, w.version, w.changed
-		w.mu.Unlock()
-		behind := max(version-w.seen, 0)
+		s.mu.Lock()
+		history, behind, changed := s.history, max(s.version-seen, 0), s.changed
+		s.mu.Unlock()
 		if behind > len(history) {
-			send(watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("too old resource version").ErrStatus})
-			return
+			f.writeEvent(w, watch.Error, &apierrors.NewResourceExpired("too old resource version").ErrStatus)
+			return nil
 		}
 		for _, e := range history[len(history)-behind:] {
-			if kind := w.sees(e); kind != "" && !send(watch.Event{Type: kind, Object: w.resource.inVersion(e.object)}) {
-				return
+			if kind := r.sees(e); kind != "" {
+				f.writeEvent(w, kind, r.resource.inVersion(e.object))
 			}
 		}
-		w.seen += behind
+		w.(http.Flusher).Flush()
+		seen += behind
 		select {
 		case <-changed:
-		case <-w.timeout:
-			return
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
 }
 
-// sees returns what an event means to this watcher, for whom an object that stops matching is deleted.
-func (w *watcher) sees(e event) watch.EventType {
-	if e.resource != w.resource.GroupResource() {
+// sees returns what an event means to a watch, for which an object that stops matching is deleted.
+func (r *request) sees(e event) watch.EventType {
+	if e.resource != r.resource.GroupResource() {
 		return ""
 	}
-	was, is := e.before != nil && w.matches(e.before), e.kind != watch.Deleted && w.matches(e.object)
+	was, is := e.before != nil && r.matches(e.before), e.kind != watch.Deleted && r.matches(e.object)
 	switch {
 	case was && is:
 		return watch.Modified

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/yaml"
 )
 
 // standIn makes karmada-agent's requests in its order, and exits where it does.
@@ -112,26 +112,34 @@ func (a *standIn) reported() map[string]string {
 
 // prepareMember makes the accounts with which the control plane would reach the member.
 func (a *standIn) prepareMember(ctx context.Context) error {
-	account := "karmada-" + a.name
-	role := metav1.ObjectMeta{Name: "karmada-controller-manager:" + account}
 	errs := []error{ensureNamespace(ctx, a.member, a.namespace)}
-	for _, name := range []string{"karmada-impersonator", account} {
-		_, accountErr := a.member.CoreV1().ServiceAccounts(a.namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-		_, secretErr := a.member.CoreV1().Secrets(a.namespace).Create(ctx, &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{corev1.ServiceAccountNameKey: name}}, Type: corev1.SecretTypeServiceAccountToken,
-		}, metav1.CreateOptions{})
-		errs = append(errs, ignoreExists(accountErr), ignoreExists(secretErr))
+	for document := range strings.SplitSeq(strings.NewReplacer("$NS", a.namespace, "$ACCOUNT", "karmada-"+a.name).Replace(accounts), "---") {
+		obj := &unstructured.Unstructured{}
+		if err := yaml.Unmarshal([]byte(document), obj); err != nil {
+			return err
+		}
+		_, err := resourceFor(a.workloads, obj).Create(ctx, obj, metav1.CreateOptions{})
+		errs = append(errs, ignoreExists(err))
 	}
-	all := []string{"*"}
-	_, roleErr := a.member.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{
-		ObjectMeta: role, Rules: []rbacv1.PolicyRule{{APIGroups: all, Resources: all, Verbs: all}, {NonResourceURLs: all, Verbs: []string{"get"}}},
-	}, metav1.CreateOptions{})
-	_, bindingErr := a.member.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: role, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role.Name},
-		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: a.namespace, Name: account}},
-	}, metav1.CreateOptions{})
-	return errors.Join(append(errs, ignoreExists(roleErr), ignoreExists(bindingErr))...)
+	return errors.Join(errs...)
 }
+
+const accounts = `{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: "$NS", name: karmada-impersonator}}
+---
+{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
+ metadata: {namespace: "$NS", name: karmada-impersonator, annotations: {kubernetes.io/service-account.name: karmada-impersonator}}}
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: "$NS", name: $ACCOUNT}}
+---
+{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
+ metadata: {namespace: "$NS", name: $ACCOUNT, annotations: {kubernetes.io/service-account.name: $ACCOUNT}}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: "karmada-controller-manager:$ACCOUNT"},
+ rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}, {nonResourceURLs: ["*"], verbs: [get]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: "karmada-controller-manager:$ACCOUNT"},
+ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "karmada-controller-manager:$ACCOUNT"},
+ subjects: [{kind: ServiceAccount, namespace: "$NS", name: $ACCOUNT}]}`
 
 // writeCluster creates the Cluster, or updates it if its spec differs, which the standard rights do not allow.
 func (a *standIn) writeCluster(ctx context.Context) (*unstructured.Unstructured, error) {

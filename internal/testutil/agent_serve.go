@@ -10,7 +10,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
@@ -101,8 +100,7 @@ func (a *standIn) execute(ctx context.Context) error {
 // what has Karmada's label, and never finishes preserving an object that lacks it.
 func (a *standIn) sync(ctx context.Context, work, obj *unstructured.Unstructured) error {
 	const managedLabel = "karmada.io/managed"
-	resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
-	client := a.workloads.Resource(resource).Namespace(obj.GetNamespace())
+	client := resourceFor(a.workloads, obj)
 	if work.GetDeletionTimestamp() == nil {
 		obj.SetLabels(map[string]string{managedLabel: "true"})
 		_, err := client.Create(ctx, obj, metav1.CreateOptions{})

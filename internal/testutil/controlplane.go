@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -85,19 +84,13 @@ func (cp *ControlPlane) reportDeath(t testing.TB) {
 
 func (cp *ControlPlane) start(t testing.TB) {
 	t.Helper()
-	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
-		Binary(t, name)
-	}
+	Slow(t)
 	cp.dir = Must(os.MkdirTemp("", "control-plane-"))(t) //nolint:usetesting // A shared one outlives its first test.
-	cp.CA = NewCA(t)
-	serving := cp.CA.Server(t)
-	for name, content := range map[string][]byte{
-		"ca.crt": cp.CA.Cert, "ca.key": cp.CA.Key, "tls.crt": serving.Cert, "tls.key": serving.Key,
-		// A test can replace each of these while the programs run.
-		"serving.pem": slices.Concat(serving.Cert, serving.Key), "clients.crt": cp.CA.Cert, "signer.crt": cp.CA.Cert, "signer.key": cp.CA.Key,
-	} {
-		Check(t, os.WriteFile(cp.path(name), content, 0o600))
-	}
+	ca := NewCA(t)
+	cp.writePKI(t, PKI{Serving: ca, Signer: ca, Clients: []KeyPair{ca}})
+	// These outlast a change of the PKI, and so do the tokens of service accounts.
+	cp.replace(t, "ca.crt", ca.Cert)
+	cp.replace(t, "accounts.key", ca.Server(t).Key)
 	// Another process can take a port between our choosing and our binding it.
 	var err error
 	for range 3 {
@@ -119,7 +112,6 @@ func (cp *ControlPlane) start(t testing.TB) {
 
 func (cp *ControlPlane) launch(t testing.TB) error {
 	cp.Server, cp.etcdURL = "https://"+FreeAddress(t), "http://"+FreeAddress(t)
-	cp.admin = cp.As(t, "admin", "system:masters")
 	cp.connect(t)
 
 	peer := "http://" + FreeAddress(t)
@@ -148,7 +140,7 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 	args := append([]string{
 		"--etcd-servers=" + cp.etcdURL, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
 		"--cert-dir=" + cp.dir, "--tls-cert-file=" + cp.path("serving.pem"), "--tls-private-key-file=" + cp.path("serving.pem"), "--client-ca-file=" + cp.path("clients.crt"),
-		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + cp.path("tls.key"), "--service-account-signing-key-file=" + cp.path("tls.key"),
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + cp.path("accounts.key"), "--service-account-signing-key-file=" + cp.path("accounts.key"),
 		"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount",
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24", fmt.Sprint("--enable-priority-and-fairness=", cp.opts.Durable),
 	}, cp.opts.APIServerFlags...)
@@ -193,18 +185,8 @@ func (cp *ControlPlane) RestartAPIServer(t testing.TB, flags ...string) {
 	Check(t, cp.startAPIServer(t))
 }
 
-// ServeWith restarts the control plane with a serving certificate from another
-// CA. Client certificates still come from the first.
-func (cp *ControlPlane) ServeWith(t testing.TB, ca KeyPair) {
-	t.Helper()
-	serving := ca.Server(t)
-	cp.admin.CAData = ca.Cert
-	cp.connect(t)
-	cp.RestartAPIServer(t, "--tls-cert-file="+File(t, "tls.crt", serving.Cert), "--tls-private-key-file="+File(t, "tls.key", serving.Key))
-	cp.ResumeControllers(t)
-}
-
 func (cp *ControlPlane) connect(t testing.TB) {
+	cp.admin.Host = cp.Server
 	cp.Client, cp.Dynamic = Client(t, cp.admin), Must(dynamic.NewForConfig(cp.admin))(t)
 	cp.Kubeconfig = cp.path("admin.kubeconfig")
 	Check(t, os.WriteFile(cp.Kubeconfig, Kubeconfig(t, cp.admin), 0o600))
@@ -217,8 +199,8 @@ func (cp *ControlPlane) StartControllers(t testing.TB, controllers string) {
 	cp.running = controllers
 	cp.controllers = cp.run(t, "kube-controller-manager", append([]string{
 		"--kubeconfig=" + cp.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--controllers=" + controllers,
-		"--cluster-signing-cert-file=" + cp.path("signer.crt"), "--cluster-signing-key-file=" + cp.path("signer.key"),
-		"--service-account-private-key-file=" + cp.path("tls.key"), "--root-ca-file=" + cp.path("ca.crt"),
+		"--cluster-signing-cert-file=" + cp.path("signer.pem"), "--cluster-signing-key-file=" + cp.path("signer.pem"),
+		"--service-account-private-key-file=" + cp.path("accounts.key"), "--root-ca-file=" + cp.path("ca.crt"),
 	}, cp.opts.ControllerFlags...)...)
 }
 

@@ -1,42 +1,45 @@
 package testutil
 
 import (
-	"context"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	"k8s.io/client-go/rest"
 	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/memserver"
 )
 
-// Fake is client-go's fake clientset over the storage of bootstraptest, with no
-// controllers and no reviews. It is for the code that only a fake reaches, as one
-// has no REST client. Its Tracker is not used.
+// Fake is for the code that only a fake clientset reaches. Like one, it shows no REST client, discovers
+// nothing, answers no review and runs no controller. Its storage is that of bootstraptest, which is stricter.
 type Fake struct {
-	*fake.Clientset
-	// Context, once done, fails every request. A reactor cannot see a request's own.
-	Context context.Context //nolint:containedctx // As above.
+	kubernetes.Interface
+	*memserver.Server
 }
 
 // NewFake returns an empty Fake.
 func NewFake() *Fake {
-	f := &Fake{Clientset: fake.NewSimpleClientset(), Context: context.Background()}
 	server := memserver.New(memserver.Options{NoBootstrapSigner: true, NoApprover: true, NoCSRSigner: true})
-	f.PrependReactor("*", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
-		if err := f.Context.Err(); err != nil {
-			return true, nil, err
-		}
-		return server.React(action)
+	server.PrependReactor("create", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
+		return strings.HasSuffix(action.GetResource().Resource, "reviews"), nil, nil
 	})
-	f.PrependWatchReactor("*", func(action k8stesting.Action) (bool, watch.Interface, error) {
-		return server.ReactToWatch(f.Context, action)
-	})
-	return f
+	return &Fake{kubernetes.NewForConfigOrDie(&rest.Config{Host: "https://fake.example", Transport: server, QPS: -1}), server}
 }
+
+// Discovery is that of a fake clientset.
+func (*Fake) Discovery() discovery.DiscoveryInterface { return fake.NewSimpleClientset().Discovery() }
+
+// RbacV1 has no REST client, by which the library knows a fake.
+func (f *Fake) RbacV1() rbacclient.RbacV1Interface { return withoutREST{f.Interface.RbacV1()} }
+
+type withoutREST struct{ rbacclient.RbacV1Interface }
+
+func (withoutREST) RESTClient() rest.Interface { return (*rest.RESTClient)(nil) }
 
 // Backend is a fake or a real server, with a count of the requests made to it.
 type Backend struct {

@@ -32,11 +32,8 @@ type Host struct {
 func NewHost(t testing.TB, admin *rest.Config) Host {
 	t.Helper()
 	cp := &ControlPlane{Client: Client(t, admin), Dynamic: Must(dynamic.NewForConfig(admin))(t)}
-	h := Host{cp.Client, cp.Dynamic.Resource(Karmadas).Namespace(metav1.NamespaceDefault)}
-	if _, err := h.Karmadas.List(t.Context(), metav1.ListOptions{}); apierrors.IsNotFound(err) {
-		cp.InstallCRD(t, Karmadas, "Karmada", "Namespaced")
-	}
-	return h
+	cp.InstallCRD(t, Karmadas, "Karmada", "Namespaced")
+	return Host{cp.Client, cp.Dynamic.Resource(Karmadas).Namespace(metav1.NamespaceDefault)}
 }
 
 // Create makes a Karmada that is not Ready, and its admin's Secret <name>-admin-config.
@@ -145,6 +142,3 @@ func holdsAll(text string, phrases []string) bool {
 	}
 	return true
 }
-
-// PID returns the process's ID, for a benchmark that reads its memory.
-func (p *Process) PID() int { return p.cmd.Process.Pid }

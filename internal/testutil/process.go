@@ -95,3 +95,6 @@ func FreeAddress(t testing.TB) string {
 	defer listener.Close()
 	return listener.Addr().String()
 }
+
+// PID returns the process's ID, for a benchmark that reads its memory.
+func (p *Process) PID() int { return p.cmd.Process.Pid }

@@ -2,7 +2,6 @@ package testutil_test
 
 import (
 	"context"
-	"errors"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,10 +41,7 @@ func TestTheFakesAnswerAsTheRealServerDoes(t *testing.T) {
 
 		cancelled, cancel := context.WithCancel(ctx)
 		cancel()
-		if f, ok := b.Client.(*tu.Fake); ok {
-			f.Context = cancelled
-		}
 		_, err := secrets.Get(cancelled, "x", metav1.GetOptions{})
-		tu.Equal(t, errors.Is(err, context.Canceled), true)
+		tu.Fails(t, err, context.Canceled.Error())
 	})
 }
