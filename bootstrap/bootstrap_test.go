@@ -95,7 +95,7 @@ func TestRequestsUnderTheDefault(t *testing.T) {
 	tu.OnEachBackend(t, check)
 	// As users have them, with nothing made stricter.
 	for _, plain := range []*fake.Clientset{fake.NewClientset(), fake.NewSimpleClientset()} {
-		check(t, tu.Backend{Client: plain, Take: (&tu.Fake{Clientset: plain}).Take})
+		check(t, tu.Backend{Client: plain, Take: func() tu.Requests { return tu.Take(plain) }})
 	}
 }
 

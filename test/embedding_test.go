@@ -31,7 +31,7 @@ import (
 func TestEverySnippetOnEmbeddingIsCompiled(t *testing.T) {
 	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	read := func(path string) string { return string(tu.Must(os.ReadFile(path))(t)) }
-	compiled := words(read("embedding_test.go") + read("../examples/operator/inittask.go"))
+	compiled := words(read("embedding_test.go") + read("../examples/operator/inittask.go") + read("../examples/operator/reconcile.go"))
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../docs/embedding.md"), -1)
 	tu.Equal(t, len(blocks) > 0, true)
 	for _, block := range blocks {
