@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 	k8stesting "k8s.io/client-go/testing"
 
@@ -47,15 +48,15 @@ func TestTransientErrorsAreRetriedWithinABound(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				client := tu.NewFake()
+				client := fake.NewSimpleClientset()
 				client.PrependReactor("create", "*", fail(3, fault))
 				tu.Equal(t, apply(t, client, configMap("a")).Entries[0].Action, workflow.Created)
 
-				client.Take()
+				client.ClearActions()
 				client.PrependReactor("create", "*", fail(-1, fault))
 				_, err := workflow.Run(t.Context(), client, tasks(configMap("b")))
 				tu.Equal(t, errors.Is(err, fault), true)
-				tu.Equal(t, client.Take().Count("create"), 11)
+				tu.Equal(t, tu.Take(client).Count("create"), 11)
 
 				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 				defer cancel()
