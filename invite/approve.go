@@ -8,21 +8,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// The names of this package's tasks.
-const (
-	ApproveTask = "approve-invitations"
-	CreateTask  = "invite"
-	RemoveTask  = "remove-members"
-	PruneTask   = "prune-agents"
-)
+// ApproveTask is the name of the task of an [Approver].
+const ApproveTask = "approve-invitations"
 
 // minValidity is the shortest life that a CSR can ask for.
 const minValidity = 10 * time.Minute
@@ -32,7 +26,7 @@ const minValidity = 10 * time.Minute
 // The zero value is ready to use, and any number may run at once.
 //
 // It approves the invited agent's certificate once. Until then, under
-// rbac.Confined and if rbac.AuditGenerator finds nothing, it approves up to three
+// rbac.Confined and if the generator's confinement is intact, it approves up to three
 // for the generator. It denies the rest, with the reason. For an invitation to
 // rejoin, it first hands the Cluster over to the member that sent the CSR.
 // Before it approves an agent, it binds the cluster's roles to that user alone.
@@ -40,13 +34,14 @@ const minValidity = 10 * time.Minute
 // For a plain token it approves the generator, under rbac.Confined after the same audit, and
 // any agent whose name is free and was never removed. Under rbac.None it denies every plain token.
 //
-// It also records each agent's latest [Certificate], whoever approved it.
+// It also records each agent's latest certificate, whoever approved it, for fleet.List.
 type Approver struct {
 	// MaxValidity, if set, denies a CSR that asks for a longer life, or for none in
 	// particular. The token stays good. Renewals are Karmada's to approve, and are not capped.
 	MaxValidity time.Duration
-	Config      bootstrap.Config
 
+	// Config gives its owner and labels to the objects that the approver creates. Nothing else of it is used.
+	Config bootstrap.Config
 	// OnDecision, if set, is told of each CSR that this approver decides.
 	OnDecision func(Decision)
 	// OnReport, if set, is told by [Approver.Run] of each write, warning and failure.
@@ -70,27 +65,19 @@ type Decision struct {
 // Validate returns every problem with a. The error matches workflow.ErrInvalid.
 func (a Approver) Validate() error { return workflow.Validate([]workflow.Task{a.Task()}) }
 
-// Approve is [Approver.Task] for the zero Approver.
-func Approve() workflow.Task { return Approver{}.Task() }
-
-// Watch is [Approver.Run] with onPass, which may be nil, as OnReport.
-func Watch(ctx context.Context, client kubernetes.Interface, onPass func(workflow.Report, error)) error {
-	return Approver{OnReport: onPass}.Run(ctx, client)
-}
-
 // Task returns the task [ApproveTask], which handles the CSRs that are on the
 // server, once. It does nothing until it is run.
 func (a Approver) Task() workflow.Task {
 	if a.MaxValidity != 0 && a.MaxValidity < minValidity {
 		return workflow.Invalid(ApproveTask, fmt.Errorf("maximum validity: %s is less than the %s that a CSR must ask for", a.MaxValidity, minValidity))
 	}
-	return workflow.Func(ApproveTask, a.once).WithPermissions(ApproverPermissions("")...)
+	return workflow.Func(ApproveTask, a.once).WithLabels(a.Config.ObjectLabels()).WithPermissions(ApproverPermissions("")...)
 }
 
 func (a Approver) once(ctx context.Context, step *workflow.Step) error {
-	issued := map[string]Certificate{}
+	issued := map[string]invitation.Certificate{}
 	pending, err := agentcsr.List(ctx, step.Client, func(request *csr) bool {
-		if cluster, certificate := issuedTo(request); cluster != "" && certificate.supersedes(issued[cluster]) {
+		if cluster, certificate := issuedTo(request); cluster != "" && certificate.Supersedes(issued[cluster]) {
 			issued[cluster] = certificate
 		}
 		return awaitsUs(request)
@@ -103,13 +90,10 @@ func (a Approver) once(ctx context.Context, step *workflow.Step) error {
 	var failures []error
 	// The newest goes first, since a member that tries again has given up on its earlier CSR.
 	for _, request := range slices.Backward(pending) {
-		if failures = append(failures, j.decide(ctx, step, request)); ctx.Err() != nil {
+		failures = append(failures, j.decide(ctx, step, request))
+		if ctx.Err() != nil {
 			return errors.Join(failures...)
 		}
 	}
-	if err = recordAll(ctx, step, issued); apierrors.IsForbidden(err) {
-		step.Warnf(notRecorded, err)
-		err = nil
-	}
-	return errors.Join(append(failures, err)...)
+	return errors.Join(append(failures, recordAll(ctx, step, issued))...)
 }

@@ -25,6 +25,7 @@ import (
 )
 
 func TestAnInvitationAdmitsOneClusterOnceInEveryMode(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []rbac.Mode{rbac.None, rbac.Confined, rbac.Wildcard} {
 		t.Run(string(mode), func(t *testing.T) {
 			onBoth(t, mode, func(t *testing.T, p plane) {
@@ -48,6 +49,7 @@ func TestAnInvitationAdmitsOneClusterOnceInEveryMode(t *testing.T) {
 }
 
 func TestUnderConfinedRegisterWorksWithAnInvitation(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		p.watch()
 		line := tu.Must(p.invite("a").Command.Register())(t)
@@ -58,6 +60,7 @@ func TestUnderConfinedRegisterWorksWithAnInvitation(t *testing.T) {
 }
 
 func TestOnlyKarmadasExactShapeIsApproved(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		invitation, agent := p.invite("a"), rbac.AgentUser("a")
 		wrongSigner, serving := agentCSR(t, "a"), agentCSR(t, "a")
@@ -81,6 +84,7 @@ func TestOnlyKarmadasExactShapeIsApproved(t *testing.T) {
 }
 
 func TestTheGeneratorIsApprovedAFewTimesAndOnlyWhileConfined(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		invitation := p.invite("a")
 		generator := func() string { return p.decided(invitation, tu.NewCSR(t, tu.Generator)) }
@@ -90,7 +94,7 @@ func TestTheGeneratorIsApprovedAFewTimesAndOnlyWhileConfined(t *testing.T) {
 		p.run(extra)
 		// One failed audit serves for a flood of CSRs, and so gives one warning.
 		flood := []string{p.post(invitation, tu.NewCSR(t, tu.Generator)), p.post(invitation, tu.NewCSR(t, tu.Generator))}
-		tu.Equal(t, len(p.run(invite.Approve()).Warnings), 1)
+		tu.Equal(t, len(p.run(invite.Approver{}.Task()).Warnings), 1)
 		for _, name := range flood {
 			tu.Contains(t, p.verdict(name), "Denied", "not intact")
 			tu.Omits(t, p.verdict(name), "extra", "karmada-bootstrap")
@@ -109,6 +113,8 @@ func TestTheGeneratorIsApprovedAFewTimesAndOnlyWhileConfined(t *testing.T) {
 }
 
 func TestRacingApproversApproveOneCSR(t *testing.T) {
+	tu.Concurrent(t)
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		invitation := p.invite("a")
 		var (
@@ -133,7 +139,7 @@ func TestRacingApproversApproveOneCSR(t *testing.T) {
 			}
 			client := traffic[i].Client(t, p.admin)
 			approvers.Go(func() error {
-				_, err := workflow.Run(t.Context(), client, []workflow.Task{invite.Approve()})
+				_, err := workflow.Run(t.Context(), client, []workflow.Task{invite.Approver{}.Task()})
 				return err
 			})
 		}
@@ -157,11 +163,12 @@ func (p plane) crashAfter(method string) {
 		}
 		return send()
 	}}
-	_, err := workflow.Run(ctx, traffic.Client(p.t, p.admin), []workflow.Task{invite.Approve()})
+	_, err := workflow.Run(ctx, traffic.Client(p.t, p.admin), []workflow.Task{invite.Approver{}.Task()})
 	is(p.t, err, context.Canceled)
 }
 
 func TestAnApproverThatCrashesAfterItsClaimLosesNothing(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		invitation := p.invite("a")
 		first := p.post(invitation, agentCSR(t, "a"))
@@ -169,14 +176,15 @@ func TestAnApproverThatCrashesAfterItsClaimLosesNothing(t *testing.T) {
 		tu.Equal(t, p.verdict(first), "Pending")
 
 		second := p.post(invitation, agentCSR(t, "a"))
-		dry := tu.Must(workflow.Run(t.Context(), p.client, []workflow.Task{invite.Approve()}, workflow.DryRun()))(t)
-		tu.Equal(t, p.run(invite.Approve()).Entries, dry.Entries)
+		dry := tu.Must(workflow.Run(t.Context(), p.client, []workflow.Task{invite.Approver{}.Task()}, workflow.DryRun()))(t)
+		tu.Equal(t, p.run(invite.Approver{}.Task()).Entries, dry.Entries)
 		tu.Contains(t, p.verdict(first), "Approved")
 		tu.Contains(t, p.verdict(second), "has been used")
 	})
 }
 
 func TestACancelledOrExpiredInvitationAdmitsNobody(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		first := p.invite("a")
 		withFirst := p.post(first, agentCSR(t, "a"))
@@ -184,7 +192,7 @@ func TestACancelledOrExpiredInvitationAdmitsNobody(t *testing.T) {
 		tu.Contains(t, report.String(), first.Command.Token.ID()+" deleted")
 		withSecond := p.post(second, agentCSR(t, "a"))
 		p.patchToken(second, expire)
-		p.run(invite.Approve())
+		p.run(invite.Approver{}.Task())
 		for _, name := range []string{withFirst, withSecond} {
 			tu.Equal(t, p.verdict(name), "Denied: the invitation has expired or was cancelled")
 		}
@@ -192,6 +200,7 @@ func TestACancelledOrExpiredInvitationAdmitsNobody(t *testing.T) {
 }
 
 func TestACSRThatNobodyWaitsForDoesNotSpendTheInvitation(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		invitation := p.invite("a")
 		abandoned, _, err := agentcsr.New("a", time.Hour, time.Nanosecond)
@@ -202,6 +211,7 @@ func TestACSRThatNobodyWaitsForDoesNotSpendTheInvitation(t *testing.T) {
 }
 
 func TestASenderThatGivesUpWhileTheClusterAPIHangsKeepsTheInvitation(t *testing.T) {
+	t.Parallel()
 	p, s := inMemory(t, rbac.None)
 	invitation := p.invite("a")
 	const patience = 2 * time.Second
@@ -217,6 +227,7 @@ func TestASenderThatGivesUpWhileTheClusterAPIHangsKeepsTheInvitation(t *testing.
 }
 
 func TestAGeneratorsSenderThatGivesUpDuringTheAuditIsDenied(t *testing.T) {
+	t.Parallel()
 	p, s := inMemory(t, rbac.Confined)
 	invitation := p.invite("a")
 	const patience = 2 * time.Second
@@ -231,6 +242,7 @@ func TestAGeneratorsSenderThatGivesUpDuringTheAuditIsDenied(t *testing.T) {
 }
 
 func TestTheCapOnACertificatesLife(t *testing.T) {
+	t.Parallel()
 	is(t, invite.Approver{MaxValidity: time.Minute}.Validate(), workflow.ErrInvalid)
 	is(t, invite.Approver{MaxValidity: -time.Hour}.Run(t.Context(), nil), workflow.ErrInvalid)
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {

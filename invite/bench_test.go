@@ -35,7 +35,7 @@ func fresh(b *testing.B, fn func(plane)) {
 }
 
 func BenchmarkThousandInvitations(b *testing.B) {
-	names := fleet(1000)
+	names := numbered(1000)
 	var (
 		adding, inviting time.Duration
 		lists            int
@@ -70,7 +70,7 @@ func BenchmarkJoinBehindAFlood(b *testing.B) {
 			ctx, stop := context.WithCancel(b.Context())
 			var approver sync.WaitGroup
 			client, start := asCommand(b, &tu.Traffic{}, p.admin), time.Now()
-			approver.Go(func() { _ = invite.Watch(ctx, client, nil) })
+			approver.Go(func() { _ = invite.Approver{}.Run(ctx, client) })
 			tu.Must(joinWith(b, quiet.Command))(b)
 			waited += time.Since(start)
 			stop()
@@ -83,7 +83,7 @@ func BenchmarkJoinBehindAFlood(b *testing.B) {
 
 // kube-controller-manager bounds the time, since its signer writes 20 certificates a second.
 func BenchmarkThousandMembersJoin(b *testing.B) {
-	names := fleet(1000)
+	names := numbered(1000)
 	var (
 		took     time.Duration
 		requests int
@@ -98,7 +98,7 @@ func BenchmarkThousandMembersJoin(b *testing.B) {
 				joins    errgroup.Group
 			)
 			client, start := asCommand(b, &traffic, p.admin), time.Now()
-			approver.Go(func() { _ = invite.Watch(ctx, client, nil) })
+			approver.Go(func() { _ = invite.Approver{}.Run(ctx, client) })
 			joins.SetLimit(32)
 			for _, invitation := range invitations {
 				joins.Go(func() error {

@@ -3,106 +3,95 @@ package invite
 import (
 	"context"
 	"encoding/hex"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/client-go/kubernetes"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// recordName names the ConfigMap that records an agent's certificate. It lives in
-// the cluster's execution namespace, where the agent cannot write it and where it
-// goes when the Cluster does.
-const recordName = "karmada-bootstrap-certificate"
-
-// Certificate describes the latest certificate that an approver saw issued to an
-// agent. Kubernetes itself keeps a CSR for only an hour.
-type Certificate struct {
-	// User is the user name in it. It is empty in a record of an earlier release, whose agents all had rbac.AgentUser.
-	User string `json:"user,omitempty"`
-	// NotBefore is when it was issued, less the five minutes that the signer allows for slow clocks.
-	NotBefore time.Time `json:"notBefore"`
-	NotAfter  time.Time `json:"notAfter"`
-	// Issuer is the subject of the CA that signed it.
-	Issuer string `json:"issuer"`
-	// IssuerKeyID is its authority key identifier in hex, if it has one. It tells apart CAs of one name.
-	IssuerKeyID string `json:"issuerKeyID,omitempty"`
-	// Requester is the user who asked for it: a token, or for a renewal the agent.
-	Requester string `json:"requester"`
-}
-
 // issuedTo returns the cluster whose agent got a certificate by this CSR, or "" if none did.
-func issuedTo(request *csr) (string, Certificate) {
+func issuedTo(request *csr) (string, invitation.Certificate) {
 	if len(request.Status.Certificate) == 0 || request.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName {
-		return "", Certificate{}
+		return "", invitation.Certificate{}
 	}
 	chain, err := certutil.ParseCertsPEM(request.Status.Certificate)
 	if err != nil {
-		return "", Certificate{}
+		return "", invitation.Certificate{}
 	}
 	leaf := chain[0]
 	cluster, isAgent := agentuser.Cluster(leaf.Subject.CommonName)
 	if !isAgent || !slices.Contains(leaf.Subject.Organization, karmada.AgentGroup) || rbac.ValidateClusterName(cluster) != nil {
-		return "", Certificate{}
+		return "", invitation.Certificate{}
 	}
-	return cluster, Certificate{
+	return cluster, invitation.Certificate{
 		User: leaf.Subject.CommonName, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Requester: request.Spec.Username,
 		Issuer: leaf.Issuer.String(), IssuerKeyID: hex.EncodeToString(leaf.AuthorityKeyId),
 	}
 }
 
-// supersedes gives every approver the same order, so that none undoes another's record.
-func (c Certificate) supersedes(other Certificate) bool {
-	return c.NotBefore.After(other.NotBefore) || c.NotBefore.Equal(other.NotBefore) && c.NotAfter.After(other.NotAfter)
-}
-
-func (c Certificate) data() map[string]string {
-	return map[string]string{
-		"notBefore": c.NotBefore.UTC().Format(time.RFC3339), "notAfter": c.NotAfter.UTC().Format(time.RFC3339),
-		"issuer": c.Issuer, "issuerKeyID": c.IssuerKeyID, "requester": c.Requester, "user": c.User,
+// recordAll records those of the certificates, by cluster, that are news.
+func recordAll(ctx context.Context, step *workflow.Step, issued map[string]invitation.Certificate) error {
+	if len(issued) == 0 {
+		return nil
 	}
-}
-
-// parseRecord returns false, and the zero value, for a record that is damaged.
-func parseRecord(data map[string]string) (Certificate, bool) {
-	notBefore, startErr := time.Parse(time.RFC3339, data["notBefore"])
-	notAfter, endErr := time.Parse(time.RFC3339, data["notAfter"])
-	if startErr != nil || endErr != nil {
-		return Certificate{}, false
+	records, err := invitation.Certificates(ctx, step.Client)
+	for _, cluster := range slices.Sorted(maps.Keys(issued)) {
+		if err == nil && issued[cluster].Supersedes(records[cluster]) {
+			err = record(ctx, step, cluster, issued[cluster])
+		}
 	}
-	return Certificate{User: data["user"], NotBefore: notBefore, NotAfter: notAfter, Issuer: data["issuer"], IssuerKeyID: data["issuerKeyID"], Requester: data["requester"]}, true
+	return err
 }
 
-func recordRef(namespace string) workflow.Ref {
-	return workflow.Ref{Resource: "configmaps", Kind: "ConfigMap", Namespace: namespace, Name: recordName}
-}
-
-// Certificates returns the recorded certificates by cluster. It is the part of
-// [Fleet] that needs only to list the ConfigMaps named karmada-bootstrap-certificate.
-func Certificates(ctx context.Context, client kubernetes.Interface) (map[string]Certificate, error) {
-	records := map[string]Certificate{}
-	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, recordName).String()}
-	err := workflow.Do(ctx, "list", recordRef(metav1.NamespaceAll), func() error {
-		return request.EachPage(ctx, request.Once(client).CoreV1().ConfigMaps(metav1.NamespaceAll).List, opts, func(page *corev1.ConfigMapList) bool {
-			for _, record := range page.Items {
-				cluster, ours := strings.CutPrefix(record.Namespace, karmada.ExecutionPrefix)
-				if certificate, whole := parseRecord(record.Data); ours && whole && record.Name == recordName {
-					records[cluster] = certificate
-				}
-			}
-			return true
-		})
+// record stores the certificate, unless a later one is there. A name with no
+// execution namespace is no member, and is skipped. The engine is not used,
+// since it would wait for that namespace to appear.
+func record(ctx context.Context, step *workflow.Step, cluster string, certificate invitation.Certificate) error {
+	fresh := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: karmada.ExecutionPrefix + cluster, Name: invitation.CertificateRecord, Labels: step.Labels}}
+	ref := api.Ref(fresh)
+	configMaps := request.Once(step.Client).CoreV1().ConfigMaps(ref.Namespace)
+	return workflow.Do(ctx, "update", ref, func() error {
+		live, err := configMaps.Get(ctx, ref.Name, metav1.GetOptions{})
+		action := workflow.Updated
+		if apierrors.IsNotFound(err) {
+			action, live = workflow.Created, fresh.DeepCopy()
+		} else if err != nil {
+			return &workflow.Error{Verb: "get", Ref: ref, Err: err}
+		}
+		if recorded, _ := invitation.ParseCertificate(live.Data); !certificate.Supersedes(recorded) {
+			return nil
+		}
+		live.Data = certificate.Data()
+		switch {
+		case step.DryRun:
+			err = nil
+		case action == workflow.Created:
+			_, err = configMaps.Create(ctx, live, metav1.CreateOptions{})
+		default:
+			_, err = configMaps.Update(ctx, live, metav1.UpdateOptions{})
+		}
+		switch {
+		case apierrors.IsAlreadyExists(err):
+			// A conflict is retried, and the next attempt reads what the other approver wrote.
+			return apierrors.NewConflict(corev1.Resource(ref.Resource), ref.Name, err)
+		case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+			return nil
+		case err == nil:
+			step.Record(workflow.Entry{Ref: ref, Action: action, Note: "the certificate of " + cluster + " expires on " + certificate.NotAfter.UTC().Format(time.DateOnly)})
+		}
+		return err
 	})
-	return records, err
 }

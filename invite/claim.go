@@ -15,6 +15,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
@@ -63,16 +64,16 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 			return &workflow.Error{Verb: "get", Ref: ref, Err: err}
 		}
 		secret = cmp.Or(c.dryRunSecrets[ref.Name], secret)
-		token := fromSecret(secret)
-		if !token.Live(time.Now()) || rbac.ValidateClusterName(token.cluster) != nil {
+		token := invitation.FromSecret(secret)
+		if !token.Live(time.Now()) || rbac.ValidateClusterName(token.Cluster) != nil {
 			return errNotLive
 		}
-		c.cluster = token.cluster
+		c.cluster = token.Cluster
 
 		var key, value string
 		switch user {
 		case agentuser.Invited(c.cluster, token.ID), rbac.AgentUser(c.cluster):
-			c.admits, c.rejoins = user, token.rejoin
+			c.admits, c.rejoins = user, token.Rejoin
 			key, message = invitation.SpentAnnotation, "the agent of "+c.cluster
 			value, err = c.asAgent(ctx, secret)
 		case rbac.GeneratorUser:
@@ -105,23 +106,6 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 		err = c.bind(ctx)
 	}
 	return message, err
-}
-
-// bind gives the cluster's rights to the user who is admitted, and shuts the earlier one out.
-// Karmada's user name is shut out only by a rejoin, since its member may have left in good order.
-func (c *claim) bind(ctx context.Context) error {
-	previous, err := agentuser.Bind(ctx, c.step, c.admits)
-	if err != nil {
-		return err
-	}
-	// Where the bindings do not show the earlier user, as after a crash just here, only Karmada's name could come back.
-	previous = cmp.Or(previous, rbac.AgentUser(c.cluster))
-	if previous != c.admits && (c.rejoins || previous != rbac.AgentUser(c.cluster)) {
-		if err := agentuser.Remember(ctx, c.step, previous); err != nil {
-			return err
-		}
-	}
-	return c.removed.Forget(ctx, c.step, c.cluster)
 }
 
 // checkNotRemoved reads the record of removals, and denies a user who is in it.
@@ -172,7 +156,8 @@ func (c *claim) asAgent(ctx context.Context, secret *corev1.Secret) (id string, 
 		err = denial("another cluster has taken the name since the invitation was made")
 	case member != nil:
 		// The mark is stored with the claim. After a crash, the Cluster's new ID would hide that Secrets are still to go.
-		if c.handover, err = planHandover(ctx, c.step.Client, secret, *member, *cluster); c.handover != nil {
+		c.handover, err = planHandover(ctx, c.step.Client, secret, *member, *cluster)
+		if c.handover != nil {
 			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, invitation.HandoverAnnotation, "true")
 		}
 	}
@@ -186,10 +171,10 @@ const maxGeneratorCSRs = 3
 func (c *claim) asGenerator(ctx context.Context, secret *corev1.Secret) (string, error) {
 	claims, uid := splitList(secret.Annotations[invitation.GeneratorAnnotation]), string(c.request.UID)
 	claimed := slices.Contains(claims, uid)
-	switch token := fromSecret(secret); {
-	case token.spent:
+	switch token := invitation.FromSecret(secret); {
+	case token.Spent:
 		return "", errSpent
-	case token.rejoin:
+	case token.Rejoin:
 		return "", denial("an invitation to rejoin gives no generator certificate" + withoutRegister)
 	case !claimed && len(claims) >= maxGeneratorCSRs:
 		return "", denial("the invitation has had all its generator certificates" + withoutRegister)
@@ -204,4 +189,36 @@ func (c *claim) asGenerator(ctx context.Context, secret *corev1.Secret) (string,
 
 func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
+}
+
+// withoutRegister ends a denial of the generator's certificate.
+const withoutRegister = ", so `karmadactl register` cannot work; ask for the agent's certificate directly"
+
+// Every token can read a denial, so the details go to the admin alone.
+const errNotIntact denial = "the generator's confinement is not intact; the control plane's admin must repair it"
+
+// auditPause is how long a failed audit stands. An audit lists all RBAC, and one
+// invitation can post any number of CSRs. An audit that passes is never reused.
+const auditPause = 5 * time.Second
+
+// checkConfined denies the generator's certificate unless all that it can do is create agents' standard objects.
+func (j *judge) checkConfined(ctx context.Context, step *workflow.Step) error {
+	recorded, err := audit.Recorded(ctx, step.Client)
+	if err != nil {
+		return err
+	}
+	if recorded.Mode != rbac.Confined {
+		return denial("the generator is not confined" + withoutRegister)
+	}
+	if failed := j.auditFailed.Load(); failed != nil && time.Since(*failed) < auditPause {
+		return errNotIntact
+	}
+	problems, err := audit.Generator(ctx, step.Client, recorded)
+	if len(problems) == 0 {
+		return err
+	}
+	now := time.Now()
+	j.auditFailed.Store(&now)
+	step.Warnf("the generator is not held to its mode: %s", strings.Join(problems, "; "))
+	return errNotIntact
 }

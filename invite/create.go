@@ -6,11 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -24,22 +32,20 @@ type creation struct {
 	// agents and invitations follow names.
 	agents      []rbac.AgentOptions
 	invitations []Invitation
+	// registered has at least the Clusters of the names.
+	registered map[string]clusters.Cluster
 	// serial ranks this call among those that invite the same names.
 	serial string
 	// stored has the tokens that may be on the server.
 	stored []tokens.Token
 	// earlier has the invitations that the new ones replace.
-	earlier []stored
+	earlier []invitation.Stored
 	report  workflow.Report
-}
-
-func newCreation(opts Options, clusters []string) (*creation, error) {
-	return &creation{Options: opts, names: opts.names(clusters)}, opts.ValidateAll(clusters)
 }
 
 // run runs one part of the work, and returns the report of all parts so far.
 func (c *creation) run(ctx context.Context, client kubernetes.Interface, opts []workflow.Option, part func(context.Context, *workflow.Step) error) (workflow.Report, error) {
-	report, err := workflow.Run(ctx, client, []workflow.Task{workflow.Func(CreateTask, part).WithLabels(c.Labels)}, opts...)
+	report, err := workflow.Run(ctx, client, []workflow.Task{workflow.Func(CreateTask, part).WithLabels(c.Config.ObjectLabels())}, opts...)
 	report.Entries, report.Warnings = slices.Concat(c.report.Entries, report.Entries), slices.Concat(c.report.Warnings, report.Warnings)
 	c.report = report
 	return report, err
@@ -82,8 +88,8 @@ func (c *creation) prepare(ctx context.Context, step *workflow.Step) error {
 }
 
 // compose fills in each name's rights and command.
-func (c *creation) compose(ctx context.Context, step *workflow.Step, shared bootstrap.Command, before []stored) error {
-	existing, err := rbac.ExistingAgentOptions(ctx, step.Client, c.names...)
+func (c *creation) compose(ctx context.Context, step *workflow.Step, shared bootstrap.Command, before []invitation.Stored) error {
+	existing, err := c.existingAgents(ctx, step.Client, shared.ClusterNamespace)
 	if err != nil {
 		return err
 	}
@@ -97,7 +103,8 @@ func (c *creation) compose(ctx context.Context, step *workflow.Step, shared boot
 	}
 	c.serial = nextSerial(before, fresh[0])
 	if c.Deploy != nil {
-		if shared.JoinArgs, err = c.Deploy.JoinArgs(); err != nil {
+		shared.JoinArgs, err = c.Deploy.JoinArgs()
+		if err != nil {
 			return err
 		}
 	}
@@ -139,13 +146,9 @@ func (c *creation) rights() []workflow.Task {
 	}
 	tasks := []workflow.Task{rbac.PostInvitedCSRs()}
 	for _, agent := range order {
-		tasks = append(tasks, bootstrap.Agents(agent, groups[agent]...))
+		tasks = append(tasks, rbac.Agents(agent, groups[agent]...))
 	}
 	return tasks
-}
-
-func (c *creation) cancelEarlier(ctx context.Context, step *workflow.Step) error {
-	return cancel(ctx, step, c.earlier)
 }
 
 // takeBack deletes the tokens that nobody has seen, and returns cause with any failure to do so.
@@ -154,9 +157,58 @@ func (c *creation) takeBack(ctx context.Context, client kubernetes.Interface, ca
 	const batch = 250
 	for unseen := range slices.Chunk(c.stored, batch) {
 		undone, err := tokens.Discard(ctx, client, unseen...)
-		if c.report.Entries = append(c.report.Entries, undone.Entries...); err != nil {
+		c.report.Entries = append(c.report.Entries, undone.Entries...)
+		if err != nil {
 			return errors.Join(cause, err)
 		}
 	}
 	return cause
+}
+
+// readiness returns the tasks that wait until the command would work. The approver binds the agent's rights later.
+func readiness(command bootstrap.Command, timeout time.Duration) []workflow.Task {
+	rights := []workflow.Task{rbac.PostInvitedCSRs()}
+	token := []workflow.Task{tokens.WaitAccepted(command.Token, timeout)}
+	if !command.NoDiscovery {
+		rights, token = append(rights, rbac.AnonymousRead()), append(token, clusterinfo.WaitForSignature(command.Token, timeout))
+	}
+	return append([]workflow.Task{rbac.WaitInForce(timeout, rights...)}, token...)
+}
+
+// wait waits for the last invitation, whose token was written after all the others'.
+func (c *creation) wait(ctx context.Context, step *workflow.Step) error {
+	if c.Wait == 0 {
+		return nil
+	}
+	command := c.invitations[len(c.names)-1].Command
+
+	// A token that someone has cancelled will never be accepted, and that is not the server's fault.
+	waiting, stop := context.WithCancelCause(ctx)
+	var lookout sync.WaitGroup
+	lookout.Go(func() {
+		if awaitDeletion(waiting, step.Client, invitation.Secret(command.Token.ID())) {
+			stop(superseded(command.ClusterName))
+		}
+	})
+	_, err := step.Run(waiting, readiness(command, c.Wait))
+	stop(nil)
+	lookout.Wait()
+	if cause := context.Cause(waiting); errors.Is(cause, ErrSuperseded) {
+		return cause
+	}
+	return err
+}
+
+// awaitDeletion returns true once the Secret is gone, and false when ctx ends.
+func awaitDeletion(ctx context.Context, client kubernetes.Interface, secret *corev1.Secret) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(500 * time.Millisecond):
+		}
+		if _, err := client.CoreV1().Secrets(secret.Namespace).Get(ctx, secret.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return true
+		}
+	}
 }

@@ -14,6 +14,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -32,6 +33,7 @@ import (
 )
 
 func TestNoInvitationIsMadeThatKarmadaWouldApproveByItself(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		wide := rbac.Grant("wide", rbacv1.Subject{Kind: "Group", Name: "system:bootstrappers"},
 			[]workflow.Permission{{Verb: "create", Group: certificatesv1.GroupName, Resource: "certificatesigningrequests/clusteragent"}})
@@ -45,6 +47,7 @@ func TestNoInvitationIsMadeThatKarmadaWouldApproveByItself(t *testing.T) {
 }
 
 func TestCreateWorksOnClientGosFakes(t *testing.T) {
+	t.Parallel()
 	for _, client := range []*fake.Clientset{fake.NewSimpleClientset(), fake.NewClientset()} {
 		tu.Must(bootstrap.Ensure(t.Context(), client, bootstrap.Config{Info: clusterinfo.Info{Server: "a.example", CA: tu.NewCA(t).Cert}}))(t)
 		p := plane{t: t, client: client}
@@ -62,6 +65,7 @@ func TestCreateWorksOnClientGosFakes(t *testing.T) {
 }
 
 func TestADryRunWritesNothingAndGivesNoCommand(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		earlier := p.invite("a").Command.Token.ID()
 		var traffic tu.Traffic
@@ -77,6 +81,7 @@ func TestADryRunWritesNothingAndGivesNoCommand(t *testing.T) {
 }
 
 func TestBadOptionsAreRefusedTogetherAndBeforeAnyRequest(t *testing.T) {
+	t.Parallel()
 	opts := invite.Options{TTL: time.Millisecond, Deploy: &member.Options{ClusterName: "x", APIEndpoint: "https://a.example"}}
 	_, err := invite.CreateAll(t.Context(), nil, opts, []string{"a", "B", "rbac-generator"}, nil)
 	is(t, err, workflow.ErrInvalid)
@@ -86,6 +91,7 @@ func TestBadOptionsAreRefusedTogetherAndBeforeAnyRequest(t *testing.T) {
 }
 
 func TestDeployAlwaysGivesAJoinCommand(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.Confined)
 	invitation, report := p.create(invite.Options{Cluster: "a", Deploy: &member.Options{Image: "registry.example/agent:v1.14.0", Region: "east"}})
 	tu.Equal(t, invitation.Register, false)
@@ -96,6 +102,7 @@ func TestDeployAlwaysGivesAJoinCommand(t *testing.T) {
 }
 
 func TestAFailureLeavesNoNewTokenAndKeepsTheEarlierOne(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.None, bootstraptest.NoBootstrapSigner)
 	earlier, _, err := invite.Create(t.Context(), p.client, invite.Options{Cluster: "a"})
 	tu.Check(t, err)
@@ -116,6 +123,7 @@ func TestAFailureLeavesNoNewTokenAndKeepsTheEarlierOne(t *testing.T) {
 }
 
 func TestOnceDeliveredTheEarlierInvitationGoesEvenIfInterrupted(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.None)
 	p.invite("a")
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -130,6 +138,8 @@ func TestOnceDeliveredTheEarlierInvitationGoesEvenIfInterrupted(t *testing.T) {
 }
 
 func TestOfTwoWhoInviteOneNameAtOnceExactlyOneWins(t *testing.T) {
+	tu.Concurrent(t)
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.invite("a")
 		var (
@@ -163,6 +173,7 @@ func TestOfTwoWhoInviteOneNameAtOnceExactlyOneWins(t *testing.T) {
 }
 
 func TestALoserDoesNotWaitForItsCancelledToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		var winner invite.Invitation
 		overtake := sync.OnceFunc(func() { winner = p.invite("a") })
@@ -180,32 +191,35 @@ func TestALoserDoesNotWaitForItsCancelledToken(t *testing.T) {
 }
 
 func TestAnExistingAgentKeepsItsOptions(t *testing.T) {
+	t.Parallel()
 	for _, others := range []int{0, 20} {
 		p, _ := inMemory(t, rbac.Confined)
 		p.run(rbac.Agents(rbac.AgentOptions{ClusterNamespace: "members", UpdateCluster: true}, "a"))
-		invitations := tu.Must(createAll(t.Context(), p.client, invite.Options{Cluster: "a"}, append(fleet(others), "b", "a")))(t)
+		invitations := tu.Must(createAll(t.Context(), p.client, invite.Options{Cluster: "a"}, append(numbered(others), "b", "a")))(t)
 		tu.Equal(t, len(invitations), others+2)
 		a, b := invitations[0], invitations[others+1]
 		tu.Equal(t, []string{a.Command.ClusterNamespace, b.Command.ClusterNamespace}, []string{"members", "karmada-cluster"})
 		tu.Equal(t, []bool{a.Register, b.Register}, []bool{false, true})
-		tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), p.client))(t)[0], rbac.AgentStatus{Name: "a", User: standard, ClusterNamespace: "members", Cluster: rbac.ClusterAbsent, UpdateCluster: true})
+		tu.Equal(t, agentsOn(t, p.client)[0], agentStatus{Name: "a", User: standard, ClusterNamespace: "members", UpdateCluster: true})
 	}
 }
 
 func TestTheDeclaredPermissionsAreEnoughToInvite(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		p.namespaces("karmada-cluster")
 		inviter := tu.Client(t, p.granted("inviter", invite.CreatePermissions("karmada-cluster")))
 		p.cluster("name: member-0", "syncMode: Pull")
 		// Few names and many take different paths, and so do a first and a second invitation.
 		for _, n := range []int{1, 1, 12, 12} {
-			tu.Must(createAll(t.Context(), inviter, invite.Options{Rejoin: true, Agent: rbac.AgentOptions{UpdateCluster: n > 1}}, fleet(n)))(t)
+			tu.Must(createAll(t.Context(), inviter, invite.Options{Rejoin: true, Agent: rbac.AgentOptions{UpdateCluster: n > 1}}, numbered(n)))(t)
 			tu.Equal(t, len(p.tokenIDs()), n)
 		}
 	})
 }
 
 func TestWithoutAnonymousReadTheCommandNeedsNoDiscovery(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		noAnonymousRead, info := true, tu.Must(clusterinfo.Read(t.Context(), p.client))(t)
 		tu.Must(bootstrap.Ensure(t.Context(), p.client, bootstrap.Config{Info: info, NoAnonymousRead: &noAnonymousRead}))(t)
@@ -220,6 +234,7 @@ func TestWithoutAnonymousReadTheCommandNeedsNoDiscovery(t *testing.T) {
 }
 
 func TestNoInvitationPutsAnAgentInADangerousNamespace(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.None)
 	_, _, err := invite.Create(t.Context(), p.client, invite.Options{Cluster: "a", Agent: rbac.AgentOptions{ClusterNamespace: "kube-system"}})
 	is(t, err, rbac.ErrUnsafeNamespace)
@@ -241,4 +256,17 @@ func TestNoInvitationPutsAnAgentInADangerousNamespace(t *testing.T) {
 	invitation, report := p.create(invite.Options{Cluster: "b"})
 	tu.Equal(t, invitation.Command.ClusterNamespace, "karmada-cluster")
 	tu.Contains(t, report.String(), "in place of the recorded")
+}
+
+func TestCreateTakesItsTokenBackIfTheEarlierOneCannotBeCancelled(t *testing.T) {
+	t.Parallel()
+	p, s := inMemory(t, rbac.None)
+	earlier := p.invite("a").Command.Token.ID()
+	s.PrependReactor("delete", "secrets", func(action k8stesting.Action) (bool, runtime.Object, error) {
+		return strings.HasSuffix(action.(k8stesting.DeleteAction).GetName(), earlier), nil, apierrors.NewBadRequest("it stays")
+	})
+	_, _, err := invite.Create(t.Context(), p.client, invite.Options{Cluster: "a"})
+	tu.Fails(t, err, "it stays")
+	tu.Omits(t, err.Error(), "are good")
+	tu.Equal(t, p.tokenIDs(), []string{earlier})
 }

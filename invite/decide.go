@@ -17,6 +17,8 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -34,7 +36,7 @@ func awaitsUs(request *csr) bool {
 func isPlain(request *csr) bool { return slices.Contains(request.Spec.Groups, tokens.Group) }
 
 func tokenOf(request *csr) workflow.Ref {
-	return tokenRef(strings.TrimPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix))
+	return api.Ref(invitation.Secret(strings.TrimPrefix(request.Spec.Username, bootstrapapi.BootstrapUserPrefix)))
 }
 
 // judge is an Approver with what it remembers from one CSR to the next.
@@ -66,7 +68,8 @@ func (j *judge) decide(ctx context.Context, step *workflow.Step, request *csr) e
 	if denied := denial(""); errors.As(err, &denied) {
 		decision.Approved, message, err = false, string(denied), nil
 	}
-	if decision.Cluster, decision.Message = c.cluster, message; err == nil {
+	decision.Cluster, decision.Message = c.cluster, message
+	if err == nil {
 		err = j.publish(ctx, step, request, decision)
 	}
 	if err != nil {
@@ -83,15 +86,18 @@ func (j *judge) publish(ctx context.Context, step *workflow.Step, request *csr, 
 	if decision.Approved {
 		verdict.Type = certificatesv1.CertificateApproved
 	}
-	csrs, ref := csrClient(step), agentcsr.Ref(request.Name)
+	csrs, ref := csrClient(step), api.Ref(request)
+	approval := ref
+	approval.Resource += "/approval"
 	// The copy has the version that was judged, so the first attempt needs no read.
 	next, decided := request.DeepCopy(), step.DryRun
-	err := workflow.Do(ctx, "update", approvalRef(request.Name), func() (err error) {
+	err := workflow.Do(ctx, "update", approval, func() (err error) {
 		if step.DryRun {
 			return nil
 		}
 		live := next
-		if next = nil; live == nil {
+		next = nil
+		if live == nil {
 			live, err = csrs.Get(ctx, request.Name, metav1.GetOptions{})
 		}
 		// Another approver may have been first, or the name may now belong to a CSR that we have not judged.
@@ -116,12 +122,6 @@ func (j *judge) publish(ctx context.Context, step *workflow.Step, request *csr, 
 
 func csrClient(step *workflow.Step) certificatesclient.CertificateSigningRequestInterface {
 	return request.Once(step.Client).CertificatesV1().CertificateSigningRequests()
-}
-
-func approvalRef(name string) workflow.Ref {
-	ref := agentcsr.Ref(name)
-	ref.Resource += "/approval"
-	return ref
 }
 
 // checkValidity can only deny, since the life that a CSR asks for is immutable.

@@ -1,4 +1,4 @@
-// Package invite admits members by name, and takes them out again.
+// Package invite admits members by name.
 //
 // An invitation is a bootstrap token that is good for one named cluster, once.
 // [Create] and [CreateAll] make invitations, with the agents' rights. Their tokens
@@ -7,5 +7,5 @@
 // and its claims are a label and annotations on its Secret. The Approver can also
 // decide the CSRs of plain tokens, in Karmada's place.
 //
-// [Fleet] says how each member is doing. [Remove] shuts members out, and [Prune] clears up after those that have left.
+// The fleet package lists members, and takes them out again.
 package invite

@@ -59,19 +59,7 @@ func ExampleCreateAll() {
 	if err != nil {
 		panic(err)
 	}
-
-	if _, err := workflow.Run(ctx, controlPlane, []workflow.Task{invite.Remove(invite.RemoveOptions{}, "west")}); err != nil {
-		panic(err)
-	}
-	members, err := invite.Fleet(ctx, controlPlane)
-	if err != nil {
-		panic(err)
-	}
-	for _, m := range members {
-		fmt.Println(m.Name, m.Invitation.State)
-	}
 	// Output:
 	// east [--deploy --agent-image registry.example/karmada-agent:v1.18.0]
 	// west [--deploy --agent-image registry.example/karmada-agent:v1.18.0]
-	// east open
 }

@@ -10,11 +10,16 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
+
+// CreateTask is the name of the task that [Create] and [CreateAll] run.
+const CreateTask = "invite"
 
 const defaultTTL = time.Hour
 
@@ -46,8 +51,7 @@ type Options struct {
 	// Deploy, if set, has the command deploy this agent, which renews its own
 	// certificate. It needs an Image. Leave its ClusterName and ClusterNamespace empty.
 	Deploy *member.Options
-	// Labels go on every object that is created.
-	Labels map[string]string // OLD
+	// Config gives its owner and labels to every object that is created. Nothing else of it is used.
 	Config bootstrap.Config
 	// Wait, if set, is how long to wait for each thing that the command needs.
 	Wait time.Duration
@@ -63,17 +67,14 @@ type Invitation struct {
 	Expires  time.Time
 }
 
-// Validate returns every problem with o. The error matches workflow.ErrInvalid.
-func (o Options) Validate(clusters ...string) error { return o.ValidateAll(clusters) }
-
-// ValidateAll is Validate for the input of [CreateAll].
-func (o Options) ValidateAll(clusters []string) error {
+// Validate returns every problem with o, and with the clusters for [CreateAll]. The error matches workflow.ErrInvalid.
+func (o Options) Validate(clusters ...string) error {
 	token, err := tokens.Generate()
 	if err != nil {
 		return err
 	}
 	names := o.names(clusters)
-	tasks := []workflow.Task{tokens.Ensure(tokens.Spec{Token: token, TTL: o.TTL}), rbac.Agents(o.Agent, names...).WithLabels(o.Labels)}
+	tasks := []workflow.Task{tokens.Ensure(tokens.Spec{Token: token, TTL: o.TTL}), rbac.Agents(o.Agent, names...).WithLabels(o.Config.ObjectLabels())}
 	if err := errors.Join(checkClusterNames(names), o.checkDeploy(len(names))); err != nil {
 		tasks = append(tasks, workflow.Invalid(CreateTask, err))
 	}
@@ -84,7 +85,7 @@ func (o Options) names(clusters []string) []string {
 	if o.Cluster != "" || len(clusters) == 0 {
 		clusters = append([]string{o.Cluster}, clusters...)
 	}
-	return distinct(clusters)
+	return bulk.Distinct(clusters)
 }
 
 // checkClusterNames refuses a user name, which rbac.Agents would take.
@@ -111,29 +112,26 @@ func (o Options) checkDeploy(names int) error {
 	return err
 }
 
-// Create prepares the agent's rights, makes an invitation, and cancels any earlier
-// one of the name. If it fails, it takes the new token back.
+// Create is [CreateAll] for opts.Cluster alone. It prepares the agent's rights, makes an
+// invitation, and cancels any earlier one of the name. If it fails, it takes the new token back.
 func Create(ctx context.Context, client kubernetes.Interface, opts Options, runOpts ...workflow.Option) (Invitation, workflow.Report, error) {
-	c, err := newCreation(opts, nil)
-	if err != nil {
-		return Invitation{}, workflow.Report{}, err
+	var made Invitation
+	report, err := CreateAll(ctx, client, opts, nil, func(all []Invitation, _ workflow.Report) error {
+		// There is none if the caller skipped the task.
+		if len(all) > 0 {
+			made = all[0]
+		}
+		return nil
+	}, runOpts...)
+	if err != nil && !made.Command.Token.IsZero() {
+		undone, undoErr := tokens.Discard(ctx, client, made.Command.Token)
+		report.Entries = append(report.Entries, undone.Entries...)
+		return Invitation{}, report, errors.Join(errors.Unwrap(err), undoErr)
 	}
-	report, err := c.run(ctx, client, runOpts, c.prepare)
-	if err == nil {
-		report, err = c.run(ctx, client, runOpts, c.cancelEarlier)
-	}
-	if err != nil {
-		err = c.takeBack(ctx, client, err)
-		return Invitation{}, c.report, err
-	}
-	if len(c.invitations) == 0 {
-		// The caller skipped the task.
-		return Invitation{}, report, nil
-	}
-	return c.invitations[0], report, nil
+	return made, report, err
 }
 
-// CreateAll is [Create] for each of the clusters, and for opts.Cluster if that is
+// CreateAll invites each of the clusters, and opts.Cluster if that is
 // set. It makes all the invitations or none, with a bounded number of lists.
 //
 // Once they work, it gives them to deliver, in order, with the report so far. If
@@ -142,10 +140,10 @@ func Create(ctx context.Context, client kubernetes.Interface, opts Options, runO
 func CreateAll(ctx context.Context, client kubernetes.Interface, opts Options, clusters []string,
 	deliver func([]Invitation, workflow.Report) error, runOpts ...workflow.Option,
 ) (workflow.Report, error) {
-	c, err := newCreation(opts, clusters)
-	if err != nil {
+	if err := opts.Validate(clusters...); err != nil {
 		return workflow.Report{}, err
 	}
+	c := &creation{Options: opts, names: opts.names(clusters)}
 	report, err := c.run(ctx, client, runOpts, c.prepare)
 	if err == nil {
 		err = deliver(c.invitations, report)
@@ -154,13 +152,11 @@ func CreateAll(ctx context.Context, client kubernetes.Interface, opts Options, c
 		err = c.takeBack(ctx, client, err)
 		return c.report, err
 	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+	ctx, stop := bulk.Finish(ctx)
 	defer stop()
-	if report, err = c.run(ctx, client, runOpts, c.cancelEarlier); err != nil {
+	report, err = c.run(ctx, client, runOpts, func(ctx context.Context, step *workflow.Step) error { return invitation.Cancel(ctx, step, c.earlier) })
+	if err != nil {
 		err = fmt.Errorf("the new invitations are good, but so are some earlier ones: %w", err)
 	}
 	return report, err
 }
-
-// cancelTimeout bounds the deletions that go on after a cancellation.
-const cancelTimeout = 2 * time.Minute

@@ -20,6 +20,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
@@ -49,7 +50,9 @@ func inMemory(t testing.TB, mode rbac.Mode, opts ...bootstraptest.Option) (plane
 
 func onServer(t testing.TB, cp *tu.ControlPlane, mode rbac.Mode) plane {
 	cp.StartApprover(t)
-	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, bootstrap.Config{Info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}, Generator: mode}))(t)
+	// No agent runs here, so the wait for their policy would show nothing.
+	cfg := bootstrap.Config{Info: clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}, Generator: mode, RestrictAgents: new(bool)}
+	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
 	return plane{t, cp.Client, cp.Dynamic, cp.Admin(), func(user string, groups ...string) *rest.Config { return cp.As(t, user, groups...) }}
 }
 
@@ -103,7 +106,7 @@ func createAll(ctx context.Context, client kubernetes.Interface, opts invite.Opt
 	return all, err
 }
 
-func fleet(n int) []string {
+func numbered(n int) []string {
 	names := make([]string, n)
 	for i := range names {
 		names[i] = fmt.Sprint("member-", i)
@@ -143,7 +146,7 @@ func (p plane) verdict(name string) string {
 func (p plane) decided(invitation invite.Invitation, csr tu.CSR) string {
 	p.t.Helper()
 	name := p.post(invitation, csr)
-	p.run(invite.Approve())
+	p.run(invite.Approver{}.Task())
 	return p.verdict(name)
 }
 
@@ -156,7 +159,8 @@ func start(t testing.TB, approver invite.Approver, client kubernetes.Interface) 
 	watching, stopped, onReport := make(chan struct{}), make(chan error, 1), approver.OnReport
 	began := sync.OnceFunc(func() { close(watching) })
 	approver.OnReport = func(report workflow.Report, err error) {
-		if began(); onReport != nil {
+		began()
+		if onReport != nil {
 			onReport(report, err)
 		} else if err != nil || len(report.Warnings) > 0 {
 			t.Error(err, report.Warnings)
@@ -179,7 +183,7 @@ func start(t testing.TB, approver invite.Approver, client kubernetes.Interface) 
 // watch runs the approver as a caller with just the permissions that its task declares.
 func (p plane) watch() {
 	p.t.Helper()
-	needs := tu.Must(workflow.Permissions([]workflow.Task{invite.Approve()}))(p.t)
+	needs := tu.Must(workflow.Permissions([]workflow.Task{invite.Approver{}.Task()}))(p.t)
 	start(p.t, invite.Approver{}, tu.Client(p.t, p.granted("approver", needs)))
 }
 
@@ -218,4 +222,24 @@ func is(t testing.TB, err, want error) {
 	if !errors.Is(err, want) {
 		t.Fatalf("got the error %v, want %v", err, want)
 	}
+}
+
+// agentStatus is a member's rights, with its name and whether it has a Cluster.
+type agentStatus struct {
+	Name, User, ClusterNamespace    string
+	Present, Removed, UpdateCluster bool
+	Lacks, Excess                   []string
+}
+
+func agentsOn(t testing.TB, client kubernetes.Interface) []agentStatus {
+	t.Helper()
+	members, err := fleet.List(t.Context(), client, fleet.RightsPart, fleet.ClusterPart)
+	tu.Check(t, err)
+	agents := []agentStatus{}
+	for _, m := range members {
+		if r := m.Rights; r != nil {
+			agents = append(agents, agentStatus{m.Name, r.User, r.ClusterNamespace, m.Cluster != nil, r.Removed, r.UpdateCluster, r.Lacks, r.Excess})
+		}
+	}
+	return agents
 }

@@ -19,11 +19,21 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-func TestRequestsForAThousandInvitations(t *testing.T) {
+func TestRequestsForAHundredInvitations(t *testing.T) {
 	tu.Slow(t)
+	t.Parallel()
+	countRequests(t, 100)
+}
+
+func TestLongRequestsForAThousandInvitations(t *testing.T) {
+	tu.Long(t)
+	countRequests(t, 1000)
+}
+
+func countRequests(t *testing.T, invited int) {
 	p, _ := inMemory(t, rbac.None, bootstraptest.NoBootstrapSigner)
 	var traffic tu.Traffic
-	client, names := traffic.Client(t, p.admin), fleet(1000)
+	client, names := traffic.Client(t, p.admin), numbered(invited)
 	for _, round := range []string{"first", "again"} {
 		var invitations []invite.Invitation
 		tu.Must(invite.CreateAll(t.Context(), client, invite.Options{}, names, func(made []invite.Invitation, _ workflow.Report) error {
@@ -43,9 +53,10 @@ func TestRequestsForAThousandInvitations(t *testing.T) {
 }
 
 func TestEveryInvitationOfABatchWorksAtOnce(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		var traffic tu.Traffic
-		invitations := tu.Must(createAll(t.Context(), traffic.Client(t, p.admin), invite.Options{}, fleet(40)))(t)
+		invitations := tu.Must(createAll(t.Context(), traffic.Client(t, p.admin), invite.Options{}, numbered(40)))(t)
 		clusterInfo := tu.Must(clusterinfo.Get(t.Context(), p.client))(t)
 		for _, invitation := range invitations {
 			tu.Check(t, clusterinfo.VerifySignature(clusterInfo, invitation.Command.Token))
@@ -59,8 +70,9 @@ func TestEveryInvitationOfABatchWorksAtOnce(t *testing.T) {
 
 // What is requested does not depend on the fleet's size, so a small one shows it.
 func TestOneInvitationListsNoRBAC(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
-		p.run(rbac.Agents(rbac.AgentOptions{}, fleet(5)...), rbac.Agents(rbac.AgentOptions{ClusterNamespace: "members"}, "moved"))
+		p.run(rbac.Agents(rbac.AgentOptions{}, numbered(5)...), rbac.Agents(rbac.AgentOptions{ClusterNamespace: "members"}, "moved"))
 		p.cluster("name: moved", "syncMode: Pull, secretRef: {namespace: members, name: moved}")
 		var traffic tu.Traffic
 		client := traffic.Client(t, p.admin)
@@ -88,12 +100,13 @@ func withPlainTokens(t *testing.T, s *bootstraptest.Server, n int) {
 const tokenLimit = 10_000
 
 func TestTokensAreRefusedPastTheLimitAndTheWarningStaysShort(t *testing.T) {
+	t.Parallel()
 	p, s := inMemory(t, rbac.Confined)
 	withPlainTokens(t, s, tokenLimit-1)
 	_, err := createAll(t.Context(), p.client, invite.Options{}, []string{"a", "b"})
 	is(t, err, invite.ErrTooManyTokens)
 	tu.Fails(t, err, "9999 are live, 2 more", "limit is 10000")
-	tu.Equal(t, tu.Must(rbac.ListAgents(t.Context(), p.client))(t), []rbac.AgentStatus{})
+	tu.Equal(t, agentsOn(t, p.client), []agentStatus{})
 
 	_, report := p.create(invite.Options{Cluster: "a"})
 	tu.Equal(t, report.Warnings, []string{"plain tokens bypass invitations, since they can claim any name; delete " +
@@ -101,6 +114,7 @@ func TestTokensAreRefusedPastTheLimitAndTheWarningStaysShort(t *testing.T) {
 }
 
 func TestClusterInfoHoldsTheSignaturesOfTheLimit(t *testing.T) {
+	t.Parallel()
 	p := onServer(t, tu.Shared(t), rbac.None)
 	id := p.invite("a").Command.Token.ID()
 	// The signer would take strange signatures out of the real one.

@@ -2,27 +2,24 @@ package invite
 
 import (
 	"slices"
-	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/identify"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
-)
-
-var (
-	tokenSecrets = secretRef(metav1.NamespaceSystem, "")
-	namespaces   = workflow.Ref{Resource: "namespaces", Kind: "Namespace"}
 )
 
 // ApproverPermissions returns what an [Approver] asks of the server. It deletes a
@@ -31,28 +28,27 @@ var (
 // approver's credentials as an admin's.
 func ApproverPermissions(clusterNamespace string) []workflow.Permission {
 	return slices.Concat(
-		allow("get list watch", agentcsr.Ref("")),
-		allow("update", approvalRef("")),
+		api.Needs[*csr]("", "", "get", "list", "watch"),
+		roles.Needs("update", certificatesv1.GroupName, "certificatesigningrequests/approval"),
 		// Denying a CSR needs this too, whatever signer it names.
-		allowOn("approve", certificatesv1.GroupName, "signers"),
-		allow("get list update", tokenSecrets),
-		[]workflow.Permission{clusters.NodesPermission},
+		roles.Needs("approve", certificatesv1.GroupName, "signers"),
+		api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", "get", "list", "update"),
+		[]workflow.Permission{identify.Permission, choices.ReadPermission},
 		// A rebuilt member needs all but the get.
-		allow("get list patch", clusters.Ref("")),
-		allow("delete", secretRef(clusterNamespace, "")),
+		roles.Needs("get list patch", karmada.ClusterGroup, "clusters"),
+		api.Needs[*corev1.Secret](clusterNamespace, "", "delete"),
 		// These give an agent's rights to the user who is admitted, and shut an earlier one out.
-		allowOn("get patch", rbacv1.GroupName, "clusterrolebindings rolebindings"),
-		allowOn("bind", rbacv1.GroupName, "clusterroles roles"),
+		roles.Needs("get patch", rbacv1.GroupName, "clusterrolebindings rolebindings"),
+		roles.Needs("bind", rbacv1.GroupName, "clusterroles roles"),
 		agentuser.WritePermissions(),
 		// These record certificates. A create is authorized before its name is known.
-		allow("get list update", recordRef(metav1.NamespaceAll)),
-		allowOn("create", "", "configmaps"),
+		api.Needs[*corev1.ConfigMap]("", invitation.CertificateRecord, "get", "list", "update"),
+		roles.Needs("create", "", "configmaps"),
 		// The rest is for the audit of the generator, whose probe is a dry-run create.
-		allow("get", choices.Ref),
-		allowOn("get list", rbacv1.GroupName, "clusterroles clusterrolebindings"),
-		allowOn("list", rbacv1.GroupName, "roles rolebindings"),
-		allowOn("create", rbacv1.GroupName, "clusterroles"),
-		allowOn("get", admissionv1.GroupName, "validatingadmissionpolicies validatingadmissionpolicybindings"))
+		roles.Needs("get list", rbacv1.GroupName, "clusterroles clusterrolebindings"),
+		roles.Needs("list", rbacv1.GroupName, "roles rolebindings"),
+		roles.Needs("create", rbacv1.GroupName, "clusterroles"),
+		roles.Needs("get", admissionv1.GroupName, "validatingadmissionpolicies validatingadmissionpolicybindings"))
 }
 
 // CreatePermissions returns what [Create] and [CreateAll] ask of the server. To
@@ -61,49 +57,15 @@ func ApproverPermissions(clusterNamespace string) []workflow.Permission {
 // caller's credentials as an admin's.
 func CreatePermissions(clusterNamespace string) []workflow.Permission {
 	return slices.Concat(
-		allow("get", workflow.Ref{Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}),
-		allow("get list", clusters.Ref("")),
-		rightsPermissions(),
-		allow("get list create delete", tokenSecrets),
-		[]workflow.Permission{clusters.NodesPermission},
-		allow("get", secretRef(clusterNamespace, "")),
-		allowOn("create", authorizationv1.GroupName, "subjectaccessreviews"),
-		allowOn("create", authenticationv1.GroupName, "tokenreviews"))
-}
-
-// rightsPermissions returns what bootstrap.Agents needs, whatever the names are.
-func rightsPermissions() []workflow.Permission {
-	return slices.Concat(
-		allow("get", choices.Ref),
-		allow("get list create update", namespaces),
-		allowOn("get list create update escalate bind", rbacv1.GroupName, "clusterroles roles"),
+		api.Needs[*corev1.ConfigMap](metav1.NamespacePublic, bootstrapapi.ConfigMapClusterInfo, "get"),
+		roles.Needs("get list", karmada.ClusterGroup, "clusters"),
+		roles.Needs("get list create update", "", "namespaces"),
+		roles.Needs("get list create update escalate bind", rbacv1.GroupName, "clusterroles roles"),
 		// A binding to the wrong role can only be replaced.
-		allowOn("get list create update delete", rbacv1.GroupName, "clusterrolebindings rolebindings"))
-}
-
-// FleetPermissions returns what [Fleet] asks of the server.
-func FleetPermissions() []workflow.Permission {
-	return slices.Concat(
-		allow("list", clusters.Ref("")),
-		allow("list", leaseRef(karmada.ClusterNamespace, "")),
-		allow("list", tokenSecrets),
-		allow("list", recordRef(metav1.NamespaceAll)))
-}
-
-// allow returns a permission for each of the verbs, which have spaces between them.
-func allow(verbs string, ref workflow.Ref) []workflow.Permission {
-	var all []workflow.Permission
-	for verb := range strings.FieldsSeq(verbs) {
-		all = append(all, workflow.Permission{Verb: verb, Group: ref.Group, Resource: ref.Resource, Namespace: ref.Namespace, Name: ref.Name})
-	}
-	return all
-}
-
-// allowOn is allow for several resources, in every namespace.
-func allowOn(verbs, group, resources string) []workflow.Permission {
-	var all []workflow.Permission
-	for resource := range strings.FieldsSeq(resources) {
-		all = append(all, allow(verbs, workflow.Ref{Group: group, Resource: resource})...)
-	}
-	return all
+		roles.Needs("get list create update delete", rbacv1.GroupName, "clusterrolebindings rolebindings"),
+		api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", "get", "list", "create", "delete"),
+		[]workflow.Permission{identify.Permission, choices.ReadPermission},
+		api.Needs[*corev1.Secret](clusterNamespace, "", "get"),
+		roles.Needs("create", authorizationv1.GroupName, "subjectaccessreviews"),
+		roles.Needs("create", authenticationv1.GroupName, "tokenreviews"))
 }

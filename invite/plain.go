@@ -7,17 +7,17 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
-	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
 // errNotOurs leaves a CSR to Karmada's approver.
@@ -25,19 +25,18 @@ var errNotOurs = errors.New("the CSR is for another approver")
 
 // asPlainToken judges a plain token's CSR in Karmada's place, and returns what it may be approved as.
 func (c *claim) asPlainToken(ctx context.Context) (message string, err error) {
-	record, err := choices.Current(ctx, c.step)
+	recorded, err := choices.Get(ctx, c.step)
 	if err != nil {
 		return "", err
 	}
-	recorded := record.Of(choices.Generator)
 	user, shapeErr := agentcsr.Inspect(c.request)
 	name, isAgent := strings.CutPrefix(user, rbac.AgentUser(""))
 	switch {
 	case !isAgent:
 		return "", errNotOurs
-	case rbac.Mode(recorded[choices.Mode]) == rbac.None:
+	case recorded.Mode == choices.None:
 		return "", denial("this control plane admits members by invitation only")
-	case rbac.TokenApprover(recorded[choices.TokenApprover]) != rbac.ControllerApprover:
+	case recorded.TokenApprover != choices.ByController:
 		return "", errNotOurs
 	case shapeErr != nil:
 		return "", denial("not a Karmada agent's CSR: " + shapeErr.Error())
@@ -49,7 +48,7 @@ func (c *claim) asPlainToken(ctx context.Context) (message string, err error) {
 		return "", err
 	}
 	if user == rbac.GeneratorUser {
-		if rbac.Mode(recorded[choices.Mode]) == rbac.Confined {
+		if recorded.Mode == choices.Confined {
 			err = c.checkConfined(ctx, c.step)
 		}
 		return "the generator, for a plain token", err
@@ -67,13 +66,11 @@ func (c *claim) asPlainToken(ctx context.Context) (message string, err error) {
 // checkTokenLive keeps a token that was deleted while its CSR waited from admitting anyone.
 func (c *claim) checkTokenLive(ctx context.Context) error {
 	ref := tokenOf(c.request)
-	return workflow.Do(ctx, "get", ref, func() error {
-		secret, err := request.Once(c.step.Client).CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && !fromSecret(secret).Live(time.Now()) {
-			return denial("the token has expired or was deleted")
-		}
-		return err
-	})
+	secret, err := api.Get[*corev1.Secret](ctx, c.step.Client, ref.Namespace, ref.Name)
+	if apierrors.IsNotFound(err) || err == nil && !tokens.FromSecret(secret).Live(time.Now()) {
+		return denial("the token has expired or was deleted")
+	}
+	return err
 }
 
 // checkNameFree counts a name as taken from its invitation on, since an agent has rights before it has a Cluster.
@@ -85,8 +82,8 @@ func (c *claim) checkNameFree(ctx context.Context) error {
 	if cluster != nil {
 		return denial("the name " + c.cluster + " is taken; a member that was rebuilt needs an invitation to rejoin")
 	}
-	invitations, err := listTokens(ctx, c.step.Client, labels.Set{invitation.ClusterLabel: c.cluster}.String())
-	if slices.ContainsFunc(invitations, func(s stored) bool { return s.Live(time.Now()) }) {
+	invitations, err := invitation.List(ctx, c.step.Client, labels.Set{invitation.ClusterLabel: c.cluster}.String())
+	if slices.ContainsFunc(invitations, func(s invitation.Stored) bool { return s.Live(time.Now()) }) {
 		return denial("the name " + c.cluster + " is taken by an invitation; use that invitation's command")
 	}
 	if err != nil {

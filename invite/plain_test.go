@@ -10,6 +10,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
@@ -39,6 +40,7 @@ func (p plane) stopKarmada(opts rbac.GeneratorOptions) {
 }
 
 func TestInKarmadasPlaceOnlyAFreeNameIsApproved(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "", func(t *testing.T, p plane) {
 		p.stopKarmada(rbac.GeneratorOptions{TokenApprover: rbac.ControllerApprover})
 		plain := p.plainToken()
@@ -64,7 +66,7 @@ func TestInKarmadasPlaceOnlyAFreeNameIsApproved(t *testing.T) {
 
 		withdrawn := p.plainToken()
 		late := p.post(withdrawn, agentCSR(t, "free"))
-		p.run(tokens.Delete(withdrawn.Command.Token.ID()), invite.Approve())
+		p.run(tokens.Delete(withdrawn.Command.Token.ID()), invite.Approver{}.Task())
 		tu.Contains(t, p.verdict(late), "Denied", "was deleted")
 
 		extra := rbac.Grant("extra", rbacv1.Subject{Kind: "User", Name: tu.Generator}, []workflow.Permission{{Verb: "get", Resource: "secrets"}})
@@ -79,6 +81,7 @@ func TestInKarmadasPlaceOnlyAFreeNameIsApproved(t *testing.T) {
 }
 
 func TestUnderNoneNobodyApprovesAPlainToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "", func(t *testing.T, p plane) {
 		plain := p.plainToken()
 		p.stopKarmada(rbac.GeneratorOptions{Mode: rbac.None, TokenApprover: rbac.ControllerApprover})
@@ -89,11 +92,13 @@ func TestUnderNoneNobodyApprovesAPlainToken(t *testing.T) {
 }
 
 func TestAPlainTokenIsLeftToKarmadaByDefault(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, "", bootstraptest.NoApprover)
 	tu.Equal(t, p.decided(p.plainToken(), agentCSR(t, "free")), "Pending")
 }
 
 func TestAMissingClusterAPIDoesNotShowThatANameIsFree(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "", func(t *testing.T, p plane) {
 		p.stopKarmada(rbac.GeneratorOptions{TokenApprover: rbac.ControllerApprover})
 		p.joined()
@@ -106,12 +111,12 @@ func TestAMissingClusterAPIDoesNotShowThatANameIsFree(t *testing.T) {
 			r.URL.Path = strings.Replace(r.URL.Path, "cluster.karmada.io", "missing.karmada.io", 1)
 			return send()
 		}}).Client(t, p.admin)
-		for _, task := range []workflow.Task{invite.Approve(), invite.Remove(invite.RemoveOptions{DeleteCluster: true}, "a"), invite.Prune()} {
+		for _, task := range []workflow.Task{invite.Approver{}.Task(), fleet.Remove(fleet.RemoveOptions{DeleteCluster: true}, "a"), fleet.Prune()} {
 			report, err := workflow.Run(t.Context(), client, []workflow.Task{task})
 			tu.Fails(t, err, "the Cluster API is not served")
 			tu.Equal(t, report.Changed(), false)
 		}
-		for _, names := range [][]string{{"a"}, append(fleet(20), "a")} {
+		for _, names := range [][]string{{"a"}, append(numbered(20), "a")} {
 			_, err := createAll(t.Context(), client, invite.Options{}, names)
 			tu.Fails(t, err, "the Cluster API is not served")
 		}

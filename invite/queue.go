@@ -2,17 +2,17 @@ package invite
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sort"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -37,16 +37,14 @@ type queue struct {
 	mu sync.Mutex
 	// pending has each token's CSRs, oldest first.
 	pending map[string][]*csr
-	issued  map[string]Certificate
+	issued  map[string]invitation.Certificate
 
 	callbacks sync.Mutex
-	// warned is true from a refusal to record until the next success.
-	warned atomic.Bool
 }
 
 func newQueue(a Approver, client kubernetes.Interface, store cache.Store) *queue {
 	q := &queue{
-		judge: judge{Approver: a}, client: client, cache: store, pending: map[string][]*csr{}, issued: map[string]Certificate{},
+		judge: judge{Approver: a}, client: client, cache: store, pending: map[string][]*csr{}, issued: map[string]invitation.Certificate{},
 		keys: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[key](firstRetry, maxRetry)),
 	}
 	if a.OnDecision != nil {
@@ -83,12 +81,13 @@ func (q *queue) work(ctx context.Context) {
 		if shutDown || ctx.Err() != nil {
 			return
 		}
-		report, err := workflow.Run(ctx, q.client, []workflow.Task{workflow.Func(ApproveTask, func(ctx context.Context, step *workflow.Step) error {
+		task := workflow.Func(ApproveTask, func(ctx context.Context, step *workflow.Step) error {
 			if k.cluster != "" {
 				return q.recordNext(ctx, step, k)
 			}
 			return q.decideNext(ctx, step, k)
-		})})
+		})
+		report, err := workflow.Run(ctx, q.client, []workflow.Task{task.WithLabels(q.judge.Config.ObjectLabels())})
 		if ctx.Err() != nil {
 			err = nil
 		}
@@ -109,7 +108,8 @@ func (q *queue) decideNext(ctx context.Context, step *workflow.Step, k key) erro
 			return err
 		}
 	}
-	if q.keys.Forget(k); more {
+	q.keys.Forget(k)
+	if more {
 		q.keys.Add(k)
 	}
 	return nil
@@ -120,20 +120,12 @@ func (q *queue) recordNext(ctx context.Context, step *workflow.Step, k key) erro
 	if !found {
 		return nil
 	}
-	err := record(ctx, step, k.cluster, certificate)
-	if err == nil {
-		q.warned.Store(false)
-		q.keys.Forget(k)
-		return nil
+	if err := record(ctx, step, k.cluster, certificate); err != nil {
+		q.pushCertificate(k.cluster, certificate)
+		q.keys.AddRateLimited(k)
+		return fmt.Errorf("the certificate of %s is not recorded yet: %w", k.cluster, err)
 	}
-	// A refusal is retried too, since a restarting API server refuses for a moment.
-	q.pushCertificate(k.cluster, certificate)
-	if q.keys.AddRateLimited(k); !apierrors.IsForbidden(err) {
-		return err
-	}
-	if !q.warned.Swap(true) {
-		step.Warnf(notRecorded, err)
-	}
+	q.keys.Forget(k)
 	return nil
 }
 
@@ -159,21 +151,22 @@ func (q *queue) popCSR(requester string) (next *csr, more bool) {
 			next = last
 		}
 	}
-	if q.pending[requester] = waiting; len(waiting) == 0 {
+	q.pending[requester] = waiting
+	if len(waiting) == 0 {
 		delete(q.pending, requester)
 	}
 	return next, len(waiting) > 0
 }
 
-func (q *queue) pushCertificate(cluster string, certificate Certificate) {
+func (q *queue) pushCertificate(cluster string, certificate invitation.Certificate) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if certificate.supersedes(q.issued[cluster]) {
+	if certificate.Supersedes(q.issued[cluster]) {
 		q.issued[cluster] = certificate
 	}
 }
 
-func (q *queue) popCertificate(cluster string) (Certificate, bool) {
+func (q *queue) popCertificate(cluster string) (invitation.Certificate, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	certificate, found := q.issued[cluster]

@@ -14,11 +14,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
-	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -44,15 +45,12 @@ func credentialNames(cluster string) [2]string {
 func storedCredentials(ctx context.Context, client kubernetes.Interface, namespace, cluster string) (string, error) {
 	var found []string
 	for _, name := range credentialNames(cluster) {
-		err := workflow.Do(ctx, "get", secretRef(namespace, name), func() error {
-			secret, err := request.Once(client).CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-			if err == nil {
-				found = append(found, name+"/"+string(secret.UID))
-			}
-			return err
-		})
-		if err != nil && !apierrors.IsNotFound(err) {
+		secret, err := api.Find[*corev1.Secret](ctx, client, namespace, name)
+		if err != nil {
 			return "", err
+		}
+		if secret != nil {
+			found = append(found, name+"/"+string(secret.UID))
 		}
 	}
 	return strings.Join(found, ","), nil
@@ -83,7 +81,7 @@ func planHandover(ctx context.Context, client kubernetes.Interface, secret *core
 	for _, name := range credentialNames(name) {
 		h.secrets[name] = ""
 	}
-	recorded, err := rbac.RecordedGenerator(ctx, client)
+	recorded, err := audit.Recorded(ctx, client)
 	h.namespace = cmp.Or(recorded.ClusterNamespace, karmada.ClusterNamespace)
 	return h, err
 }
@@ -106,13 +104,14 @@ func (h *handover) apply(ctx context.Context, step *workflow.Step) error {
 	}
 	step.Record(entry)
 
-	var toDelete []deletion
+	var toDelete []bulk.Deletion
 	for _, name := range credentialNames(h.cluster.Name) {
 		if uid, old := h.secrets[name]; old {
-			toDelete = append(toDelete, deletion{secretRef(h.namespace, name), uid, "the new agent stores its own"})
+			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: h.namespace, Name: name, UID: uid}}
+			toDelete = append(toDelete, bulk.Deletion{Object: secret, Note: "the new agent stores its own"})
 		}
 	}
-	return deleteAll(ctx, step, request.Once(step.Client).CoreV1().Secrets(h.namespace).Delete, toDelete)
+	return bulk.Delete(ctx, step, toDelete)
 }
 
 // patch makes the spec what the new agent would, and leaves labels and taints alone.

@@ -55,6 +55,7 @@ func (p plane) rejoin() invite.Invitation {
 }
 
 func TestARebuiltMemberGetsItsClusterWithLabelsAndTaints(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		p.joined()
 		before, invitation := p.getCluster("a"), p.rejoin()
@@ -63,9 +64,9 @@ func TestARebuiltMemberGetsItsClusterWithLabelsAndTaints(t *testing.T) {
 
 		name := p.post(invitation, csrFrom(t, "new"))
 		approver := tu.Client(t, p.granted("approver", invite.ApproverPermissions("karmada-cluster")))
-		dry := tu.Must(workflow.Run(t.Context(), approver, []workflow.Task{invite.Approve()}, workflow.DryRun()))(t)
+		dry := tu.Must(workflow.Run(t.Context(), approver, []workflow.Task{invite.Approver{}.Task()}, workflow.DryRun()))(t)
 		tu.Equal(t, p.getCluster("a"), before)
-		report := tu.Must(workflow.Run(t.Context(), approver, []workflow.Task{invite.Approve()}))(t)
+		report := tu.Must(workflow.Run(t.Context(), approver, []workflow.Task{invite.Approver{}.Task()}))(t)
 		tu.Equal(t, report.Entries, dry.Entries)
 		tu.Contains(t, report.String(), `~ spec.id: "old" -> "new"`)
 		tu.Equal(t, p.verdict(name), "Approved: the agent of a")
@@ -82,6 +83,7 @@ func TestARebuiltMemberGetsItsClusterWithLabelsAndTaints(t *testing.T) {
 }
 
 func TestOnlyAnInvitationToRejoinTouchesACluster(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		early := p.invite("a")
 		p.joined()
@@ -102,6 +104,7 @@ func TestOnlyAnInvitationToRejoinTouchesACluster(t *testing.T) {
 }
 
 func TestAHandoverThatCannotWorkLeavesTheInvitationGood(t *testing.T) {
+	t.Parallel()
 	p, s := inMemory(t, rbac.None)
 	p.cluster("name: b", "syncMode: Pull, id: of-b")
 	p.cluster("name: a, finalizers: [example.com/hold]", "syncMode: Push")
@@ -119,15 +122,16 @@ func TestAHandoverThatCannotWorkLeavesTheInvitationGood(t *testing.T) {
 		return down, nil, apierrors.NewServiceUnavailable("the aggregated server is down")
 	})
 	name := p.post(invitation, csrFrom(t, "new"))
-	_, err := workflow.Run(t.Context(), p.client, []workflow.Task{invite.Approve()}, workflow.RetryFor(0))
+	_, err := workflow.Run(t.Context(), p.client, []workflow.Task{invite.Approver{}.Task()}, workflow.RetryFor(0))
 	tu.Fails(t, err, "aggregated server is down")
 	tu.Equal(t, p.verdict(name), "Pending")
 	down = false
-	p.run(invite.Approve())
+	p.run(invite.Approver{}.Task())
 	tu.Contains(t, p.verdict(name), "Approved")
 }
 
 func TestARepeatedHandoverSparesTheNewCredentials(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.joined()
 		p.setReady("a")
@@ -139,13 +143,14 @@ func TestARepeatedHandoverSparesTheNewCredentials(t *testing.T) {
 
 		tu.Check(t, p.client.CoreV1().Secrets("karmada-cluster").Delete(t.Context(), "a", metav1.DeleteOptions{}))
 		p.store("a")
-		p.run(invite.Approve())
+		p.run(invite.Approver{}.Task())
 		tu.Contains(t, p.verdict(name), "Approved")
 		tu.Equal(t, p.credentials(), []string{"a", "bystander"})
 	})
 }
 
 func TestAnInvitationWithoutTheNewerAnnotationsStillWorks(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.None)
 	p.joined()
 	old := p.rejoin()

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
@@ -59,18 +61,18 @@ func (p plane) only(user string) {
 		return
 	}
 	tu.Equal(p.t, p.bound(), []string{user, user, user})
-	tu.Equal(p.t, p.status(), rbac.AgentStatus{Name: "a", User: user, ClusterNamespace: p.status().ClusterNamespace, Cluster: p.status().Cluster})
+	tu.Equal(p.t, p.status(), agentStatus{Name: "a", User: user, ClusterNamespace: p.status().ClusterNamespace, Present: p.status().Present})
 }
 
 // status is that of the agent of a.
-func (p plane) status() rbac.AgentStatus {
+func (p plane) status() agentStatus {
 	p.t.Helper()
-	for _, agent := range tu.Must(rbac.ListAgents(p.t.Context(), p.client))(p.t) {
+	for _, agent := range agentsOn(p.t, p.client) {
 		if agent.Name == "a" {
 			return agent
 		}
 	}
-	return rbac.AgentStatus{}
+	return agentStatus{}
 }
 
 func (p plane) try(tasks ...workflow.Task) error {
@@ -78,12 +80,12 @@ func (p plane) try(tasks ...workflow.Task) error {
 	return err
 }
 
-func remove(names ...string) workflow.Task { return invite.Remove(invite.RemoveOptions{}, names...) }
+func remove(names ...string) workflow.Task { return fleet.Remove(fleet.RemoveOptions{}, names...) }
 
-func add(names ...string) workflow.Task { return bootstrap.Agents(rbac.AgentOptions{}, names...) }
+func add(names ...string) workflow.Task { return rbac.Agents(rbac.AgentOptions{}, names...) }
 
 func restore(name string) workflow.Task {
-	return bootstrap.Agents(rbac.AgentOptions{Restore: true}, name)
+	return rbac.Agents(rbac.AgentOptions{Restore: true}, name)
 }
 
 // admit uses a new invitation of a as join does, and returns the user.
@@ -110,11 +112,12 @@ func (p plane) leave() {
 }
 
 func TestARemovedCertificateStaysOut(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Confined, func(t *testing.T, p plane) {
 		p.run(add("a", "b"))
 		tu.Contains(t, tu.Must(p.runAsDeclared(remove("a")))(t).String(), "a watch that an agent has open", "restart every replica")
 		p.only("")
-		tu.Equal(t, p.status(), rbac.AgentStatus{Name: "a", Removed: true, Cluster: rbac.ClusterAbsent})
+		tu.Equal(t, p.status(), agentStatus{Name: "a", Removed: true})
 		tu.Equal(t, p.run(remove("a")).Changed(), false)
 
 		for _, task := range []workflow.Task{add("a"), add(standard), add("b", "a", "c"), rbac.Agents(rbac.AgentOptions{}, "a")} {
@@ -154,19 +157,21 @@ func TestARemovedCertificateStaysOut(t *testing.T) {
 
 		// Leaving in good order forgets no removal.
 		p.leave()
-		p.run(invite.Prune())
+		p.run(fleet.Prune())
 		is(t, p.try(add("a")), rbac.ErrRemoved)
 		p.only("")
-		tu.Equal(t, p.status(), rbac.AgentStatus{})
+		tu.Equal(t, p.status(), agentStatus{})
 
 		// A removal also holds for a user of whom there is no trace.
 		p.run(remove("a"))
 		is(t, p.try(add(second.User)), rbac.ErrRemoved)
-		tu.Equal(t, p.run(invite.Prune()).Entries, []workflow.Entry{})
+		tu.Equal(t, p.run(fleet.Prune()).Entries, []workflow.Entry{})
 	})
 }
 
 func TestRegisterCannotGiveARemovedNameItsRights(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	p := onServer(t, tu.Shared(t), rbac.Confined)
 	plain := p.plainToken()
 	line := tu.Must(plain.Command.Register())(t)
@@ -183,7 +188,7 @@ func TestRegisterCannotGiveARemovedNameItsRights(t *testing.T) {
 	_, err := tu.Register(t, line, "a")
 	tu.Fails(t, err, "this cluster's agent was removed")
 	p.only("")
-	tu.Equal(t, tu.Must(rbac.AuditGenerator(t.Context(), p.client, rbac.GeneratorOptions{}))(t), nil)
+	tu.Equal(t, tu.Must(audit.Generator(t.Context(), p.client, rbac.GeneratorOptions{}))(t), nil)
 	tu.Must(tu.Register(t, line, "b"))(t)
 
 	p.stopKarmada(rbac.GeneratorOptions{TokenApprover: rbac.ControllerApprover})
@@ -191,6 +196,7 @@ func TestRegisterCannotGiveARemovedNameItsRights(t *testing.T) {
 }
 
 func TestARestoreUndoesTheLastRemovalOnly(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.run(add("a"), remove("a"))
 		tu.Must(p.runAsDeclared(restore("a")))(t)
@@ -217,6 +223,7 @@ func TestARestoreUndoesTheLastRemovalOnly(t *testing.T) {
 }
 
 func TestARejoinEndsTheEarlierCertificate(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.joined()
 		// A second Secret role, as from a change of the cluster namespace.
@@ -243,6 +250,7 @@ func TestARejoinEndsTheEarlierCertificate(t *testing.T) {
 }
 
 func TestACertificateFromBeforeAnInvitationGetsNothingFromIt(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.None)
 	invitation := p.invite("a")
 	p.only("")
@@ -254,7 +262,7 @@ func TestACertificateFromBeforeAnInvitationGetsNothingFromIt(t *testing.T) {
 	p.stopKarmada(rbac.GeneratorOptions{TokenApprover: rbac.ControllerApprover})
 	user := p.admit(invite.Options{})
 	p.only(user)
-	p.run(invite.Prune())
+	p.run(fleet.Prune())
 	for _, id := range p.tokenIDs() {
 		tu.Check(t, p.client.CoreV1().Secrets("kube-system").Delete(t.Context(), "bootstrap-token-"+id, metav1.DeleteOptions{}))
 	}
@@ -263,13 +271,14 @@ func TestACertificateFromBeforeAnInvitationGetsNothingFromIt(t *testing.T) {
 }
 
 func TestAMemberThatLeftInGoodOrderCanRegisterAgain(t *testing.T) {
+	t.Parallel()
 	for _, prune := range []bool{true, false} {
 		p, _ := inMemory(t, rbac.Confined)
 		departed := p.admit(invite.Options{})
 		p.leave()
 		if prune {
-			p.run(invite.Prune())
-			tu.Equal(t, p.status(), rbac.AgentStatus{})
+			p.run(fleet.Prune())
+			tu.Equal(t, p.status(), agentStatus{})
 		}
 		invitation := p.invite("a")
 		tu.Equal(t, invitation.Register, true)
@@ -282,6 +291,7 @@ func TestAMemberThatLeftInGoodOrderCanRegisterAgain(t *testing.T) {
 }
 
 func TestTheRightsStayWithTheirUser(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		user, api := p.admit(invite.Options{}), p.client.RbacV1()
 		tu.Check(t, api.ClusterRoleBindings().Delete(t.Context(), "system:karmada:a:agent", metav1.DeleteOptions{}))
@@ -302,11 +312,12 @@ func TestTheRightsStayWithTheirUser(t *testing.T) {
 }
 
 func TestRemovingANameThatNeverExistedChangesNothing(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.invite("a")
 		p.cluster("name: pushed", "syncMode: Push")
 		report, err := p.runAsDeclared(remove("a", "typo", "pushed"))
-		is(t, err, invite.ErrUnknown)
+		is(t, err, fleet.ErrUnknown)
 		tu.Fails(t, err, "cluster pushed, typo:")
 		tu.Equal(t, report.Entries, []workflow.Entry{})
 
@@ -358,25 +369,29 @@ func running(task workflow.Task) func(context.Context, kubernetes.Interface) err
 }
 
 func TestPruneSparesANameThatIsAdmittedMeanwhile(t *testing.T) {
+	tu.Slow(t)
+	t.Parallel()
 	departed := func(p plane) {
 		p.run(add("a"))
 		p.leave()
 	}
 	var user string
-	interleave(t, departed, running(invite.Prune()), func(p plane) { user = p.admit(invite.Options{}) }, func(p plane) { p.only(user) })
+	interleave(t, departed, running(fleet.Prune()), func(p plane) { user = p.admit(invite.Options{}) }, func(p plane) { p.only(user) })
 
 	// The other way round, with enough names that the rights are read with lists.
 	var invitations []invite.Invitation
 	interleave(t, departed, func(ctx context.Context, client kubernetes.Interface) (err error) {
 		invitations, err = createAll(ctx, client, invite.Options{}, []string{"a", "b", "c"})
 		return err
-	}, func(p plane) { p.run(invite.Prune()) }, func(p plane) {
+	}, func(p plane) { p.run(fleet.Prune()) }, func(p plane) {
 		tu.Contains(p.t, p.decided(invitations[0], tu.NewCSR(p.t, userOf(invitations[0]))), "Approved")
 		p.only(userOf(invitations[0]))
 	})
 }
 
 func TestReconcilingDoesNotUndoWhatOvertakesIt(t *testing.T) {
+	tu.Slow(t)
+	t.Parallel()
 	// One binding is missing, so that the run has something to write.
 	drifted := func(p plane) {
 		p.joined()
@@ -388,13 +403,15 @@ func TestReconcilingDoesNotUndoWhatOvertakesIt(t *testing.T) {
 }
 
 func TestAnApproverDoesNotUndoARemovalThatOvertakesIt(t *testing.T) {
+	t.Parallel()
 	interleave(t, func(p plane) {
 		invitation := p.invite("a")
 		p.post(invitation, tu.NewCSR(p.t, userOf(invitation)))
-	}, running(invite.Approve()), func(p plane) { p.run(remove("a")) }, func(p plane) { p.only("") })
+	}, running(invite.Approver{}.Task()), func(p plane) { p.run(remove("a")) }, func(p plane) { p.only("") })
 }
 
 func TestAMemberCannotJoinUnderASecondName(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		p.cluster("name: pushed", "syncMode: Push, id: same")
 		invitation := p.invite("a")

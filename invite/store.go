@@ -11,13 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // freshTokens returns tokens whose ids are unused. Among thousands, two random ids do collide now and then.
-func freshTokens(n int, before []stored) ([]tokens.Token, error) {
+func freshTokens(n int, before []invitation.Stored) ([]tokens.Token, error) {
 	used := sets.New[string]()
 	for _, s := range before {
 		used.Insert(s.ID)
@@ -38,10 +39,10 @@ func freshTokens(n int, before []stored) ([]tokens.Token, error) {
 
 // nextSerial outranks every invitation that was seen. The token's id breaks a
 // tie between two callers who did not see each other.
-func nextSerial(before []stored, token tokens.Token) string {
+func nextSerial(before []invitation.Stored, token tokens.Token) string {
 	var highest uint64
 	for _, s := range before {
-		count, _, _ := strings.Cut(s.serial, "-")
+		count, _, _ := strings.Cut(s.Serial, "-")
 		if n, err := strconv.ParseUint(count, 10, 32); err == nil {
 			highest = max(highest, n)
 		}
@@ -52,8 +53,9 @@ func nextSerial(before []stored, token tokens.Token) string {
 // annotations returns those of each name's Secret.
 func (c *creation) annotations(ctx context.Context, client kubernetes.Interface) ([]map[string]string, error) {
 	all := make([]map[string]string, len(c.names))
-	return all, forEach(ctx, len(all), func(i int) (err error) {
-		if all[i] = map[string]string{invitation.SerialAnnotation: c.serial}; c.Rejoin {
+	return all, bulk.ForEach(ctx, len(all), func(i int) (err error) {
+		all[i] = map[string]string{invitation.SerialAnnotation: c.serial}
+		if c.Rejoin {
 			all[i][invitation.NamespaceAnnotation] = c.agents[i].ClusterNamespace
 			all[i][invitation.ReplacesAnnotation], err = storedCredentials(ctx, client, c.agents[i].ClusterNamespace, c.names[i])
 		}
@@ -90,11 +92,11 @@ func (c *creation) store(ctx context.Context, step *workflow.Step, annotations [
 }
 
 // rivals returns the other invitations of our names.
-func (c *creation) rivals(all []stored) []stored {
+func (c *creation) rivals(all []invitation.Stored) []invitation.Stored {
 	names := sets.New(c.names...)
-	var rivals []stored
+	var rivals []invitation.Stored
 	for _, s := range all {
-		if names.Has(s.cluster) && s.serial != c.serial {
+		if names.Has(s.Cluster) && s.Serial != c.serial {
 			rivals = append(rivals, s)
 		}
 	}
@@ -104,20 +106,20 @@ func (c *creation) rivals(all []stored) []stored {
 // settle decides between two who invite one name at once. At least one of them
 // sees the other's token here, and both rank the two serials alike.
 func (c *creation) settle(ctx context.Context, client kubernetes.Interface) error {
-	all, err := listTokens(ctx, client, onlyInvitations)
+	all, err := invitation.List(ctx, client, invitation.ClusterLabel)
 	if err != nil {
 		return err
 	}
 	lost := sets.New(c.names...)
 	for _, s := range all {
-		if s.serial == c.serial {
-			lost.Delete(s.cluster)
+		if s.Serial == c.serial {
+			lost.Delete(s.Cluster)
 		}
 	}
 	for _, rival := range c.rivals(all) {
 		// A serial that no caller could have outranked must not block its name for ever.
-		if rival.serial > c.serial && rival.state() != Expired {
-			lost.Insert(rival.cluster)
+		if rival.Serial > c.serial && rival.State() != invitation.Expired {
+			lost.Insert(rival.Cluster)
 		} else {
 			c.earlier = append(c.earlier, rival)
 		}
@@ -129,5 +131,5 @@ func (c *creation) settle(ctx context.Context, client kubernetes.Interface) erro
 }
 
 func superseded(names ...string) error {
-	return fmt.Errorf("cluster %s: %w", some(names), ErrSuperseded)
+	return fmt.Errorf("cluster %s: %w", bulk.Some(names), ErrSuperseded)
 }

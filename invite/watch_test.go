@@ -23,6 +23,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -48,10 +49,16 @@ func (p plane) flood(invitation invite.Invitation, n int) {
 }
 
 func TestAFloodOfCSRsHoldsUpNoOtherInvitation(t *testing.T) {
-	pending := 5000
-	if testing.Short() {
-		pending = 200
-	}
+	t.Parallel()
+	joinDuringFlood(t, 200)
+}
+
+func TestLongFloodOfThousandsOfCSRs(t *testing.T) {
+	tu.Long(t)
+	joinDuringFlood(t, 5000)
+}
+
+func joinDuringFlood(t *testing.T, pending int) {
 	p, _ := inMemory(t, rbac.None, bootstraptest.NoApprover)
 	noisy, quiet := p.invite("noisy"), p.invite("quiet")
 	p.flood(noisy, pending)
@@ -72,6 +79,7 @@ func TestAFloodOfCSRsHoldsUpNoOtherInvitation(t *testing.T) {
 }
 
 func TestAnInvitationsNewestCSRWins(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
 		invitation := p.invite("a")
 		older, newer := agentCSR(t, "a"), agentCSR(t, "a")
@@ -88,10 +96,10 @@ func TestAnInvitationsNewestCSRWins(t *testing.T) {
 }
 
 // awaitRecords waits until each of the names has a recorded certificate that accept likes.
-func (p plane) awaitRecords(names []string, accept func(invite.Certificate) bool) {
+func (p plane) awaitRecords(names []string, accept func(fleet.Certificate) bool) {
 	p.t.Helper()
 	tu.Eventually(p.t, func() error {
-		members := tu.Must(invite.Fleet(p.t.Context(), p.client))(p.t)
+		members := tu.Must(fleet.List(p.t.Context(), p.client, fleet.CertificatePart))(p.t)
 		missing := sets.New(names...)
 		for _, m := range members {
 			if m.Certificate != nil && accept(*m.Certificate) {
@@ -105,11 +113,13 @@ func (p plane) awaitRecords(names []string, accept func(invite.Certificate) bool
 	})
 }
 
-func anyCertificate(invite.Certificate) bool { return true }
+func anyCertificate(fleet.Certificate) bool { return true }
 
 func TestAMemberCostsTheApproverAtMostElevenRequests(t *testing.T) {
+	tu.Concurrent(t)
+	t.Parallel()
 	onBoth(t, rbac.None, func(t *testing.T, p plane) {
-		names := fleet(16)
+		names := numbered(16)
 		invitations := tu.Must(createAll(t.Context(), p.client, invite.Options{}, names))(t)
 		var traffic tu.Traffic
 		start(t, invite.Approver{}, traffic.Client(t, p.admin))
@@ -128,6 +138,7 @@ func TestAMemberCostsTheApproverAtMostElevenRequests(t *testing.T) {
 }
 
 func TestCertificatesAreRecordedWhoeverApprovedThem(t *testing.T) {
+	t.Parallel()
 	onBoth(t, rbac.Wildcard, func(t *testing.T, p plane) {
 		plain := tu.Must(tokens.Generate())(t)
 		p.run(append([]workflow.Task{rbac.Agents(rbac.AgentOptions{}, "a"), tokens.Ensure(tokens.Spec{Token: plain})}, bootstrap.WaitReady(plain, time.Minute)...)...)
@@ -139,16 +150,16 @@ func TestCertificatesAreRecordedWhoeverApprovedThem(t *testing.T) {
 		agent := issue(p.withToken(plain), "a", 3600)
 		issue(p.withToken(plain), "stranger", 3600)
 		issue(p.withToken(plain), "rbac-generator", 3600)
-		tu.Equal(t, len(p.run(invite.Approve()).Entries), 1)
-		tu.Equal(t, p.run(invite.Approve()).Entries, []workflow.Entry{})
+		tu.Equal(t, len(p.run(invite.Approver{}.Task()).Entries), 1)
+		tu.Equal(t, p.run(invite.Approver{}.Task()).Entries, []workflow.Entry{})
 		leaf := tu.Must(certutil.ParseCertsPEM(agent.CertData))(t)[0]
-		tu.Equal(t, tu.Must(invite.Fleet(t.Context(), p.client))(t), []invite.Member{{Name: "a", Certificate: &invite.Certificate{
+		tu.Equal(t, tu.Must(fleet.List(t.Context(), p.client, fleet.CertificatePart))(t), []fleet.Member{{Name: "a", Certificate: &fleet.Certificate{
 			User: standard, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Issuer: leaf.Issuer.String(), IssuerKeyID: hex.EncodeToString(leaf.AuthorityKeyId), Requester: "system:bootstrap:" + plain.ID(),
 		}}})
 
 		p.watch()
 		issue(agent, "a", 7200)
-		p.awaitRecords([]string{"a"}, func(c invite.Certificate) bool {
+		p.awaitRecords([]string{"a"}, func(c fleet.Certificate) bool {
 			return c.Requester == rbac.AgentUser("a") && c.NotAfter.After(leaf.NotAfter)
 		})
 		// An approver that sees only the older CSR leaves the record alone.
@@ -158,7 +169,7 @@ func TestCertificatesAreRecordedWhoeverApprovedThem(t *testing.T) {
 				tu.Check(t, csrs.Delete(t.Context(), csr.Name, metav1.DeleteOptions{}))
 			}
 		}
-		tu.Equal(t, p.run(invite.Approve()).Entries, []workflow.Entry{})
+		tu.Equal(t, p.run(invite.Approver{}.Task()).Entries, []workflow.Entry{})
 		read := make(chan struct{}, 1)
 		traffic := tu.Traffic{Fault: func(_ int, r *http.Request, send func() (*http.Response, error)) (*http.Response, error) {
 			if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "karmada-es-a/") {
@@ -171,39 +182,55 @@ func TestCertificatesAreRecordedWhoeverApprovedThem(t *testing.T) {
 		p.run(rbac.Agents(rbac.AgentOptions{}, "b"))
 		issue(p.withToken(plain), "b", 3600)
 		p.awaitRecords([]string{"b"}, anyCertificate)
-		tu.Equal(t, tu.Must(invite.Certificates(t.Context(), p.client))(t)["a"].Requester, rbac.AgentUser("a"))
+		tu.Equal(t, tu.Must(fleet.List(t.Context(), p.client, fleet.CertificatePart))(t)[0].Certificate.Requester, rbac.AgentUser("a"))
 	})
 }
 
 func TestAnApproverThatMayNotRecordStillApproves(t *testing.T) {
+	t.Parallel()
 	p, _ := inMemory(t, rbac.None)
 	needs := slices.DeleteFunc(invite.ApproverPermissions(""), func(p workflow.Permission) bool { return p.Resource == "configmaps" && p.Namespace == "" })
-	client, warnings := tu.Client(t, p.granted("approver", needs)), make(chan string, 10)
-	start(t, invite.Approver{OnReport: func(report workflow.Report, err error) {
+	client, failures := tu.Client(t, p.granted("approver", needs)), make(chan error, 100)
+	start(t, invite.Approver{OnReport: func(_ workflow.Report, err error) {
 		if err != nil {
-			t.Error(err)
-		}
-		for _, warning := range report.Warnings {
-			warnings <- warning
+			failures <- err
 		}
 	}}, client)
 	tu.Must(joinWith(t, p.invite("a").Command))(t)
-	tu.Contains(t, <-warnings, "certificates are not being recorded")
-	tu.Contains(t, tu.Must(workflow.Run(t.Context(), client, []workflow.Task{invite.Approve()}))(t).String(), "certificates are not being recorded")
+	tu.Fails(t, <-failures, "the certificate of a is not recorded yet", "configmaps")
+	_, err := workflow.Run(t.Context(), client, []workflow.Task{invite.Approver{}.Task()})
+	tu.Fails(t, err, "list configmaps")
 
 	p.granted("approver", invite.ApproverPermissions(""))
 	p.awaitRecords([]string{"a"}, anyCertificate)
-	tu.Equal(t, len(warnings), 0)
+}
+
+func TestWhatAnInvitationAndItsApproverCreateHasTheOwner(t *testing.T) {
+	t.Parallel()
+	p, _ := inMemory(t, rbac.None)
+	cfg := bootstrap.Config{Owner: "installer"}
+	invitation, _ := p.create(invite.Options{Cluster: "a", Config: cfg})
+	start(t, invite.Approver{Config: cfg}, p.client)
+	tu.Must(joinWith(t, invitation.Command))(t)
+	p.awaitRecords([]string{"a"}, anyCertificate)
+	for _, obj := range []metav1.Object{
+		tu.Must(p.client.CoreV1().Secrets("kube-system").Get(t.Context(), "bootstrap-token-"+invitation.Command.Token.ID(), metav1.GetOptions{}))(t),
+		tu.Must(p.client.RbacV1().ClusterRoles().Get(t.Context(), "system:karmada:a:agent", metav1.GetOptions{}))(t),
+		tu.Must(p.client.CoreV1().ConfigMaps("karmada-es-a").Get(t.Context(), "karmada-bootstrap-certificate", metav1.GetOptions{}))(t),
+	} {
+		tu.Equal(t, obj.GetLabels()[workflow.OwnerLabel], "installer")
+	}
 }
 
 func TestAnApproverThatMayNeverWatchGivesUp(t *testing.T) {
 	t.Parallel()
 	p, _ := inMemory(t, rbac.None)
-	err := invite.Watch(t.Context(), tu.Client(t, p.as("nobody")), nil)
+	err := invite.Approver{}.Run(t.Context(), tu.Client(t, p.as("nobody")))
 	tu.Fails(t, err, "list certificatesigningrequests", "grant the caller")
 }
 
 func TestAFailedDecisionIsTriedAgain(t *testing.T) {
+	t.Parallel()
 	p, s := inMemory(t, rbac.None)
 	var refusals, reported atomic.Int32
 	s.PrependReactor("update", "certificatesigningrequests", func(k8stesting.Action) (bool, runtime.Object, error) {
@@ -244,6 +271,7 @@ func TestAnApproverThatHasWatchedOutlivesRefusals(t *testing.T) {
 }
 
 func TestANonAdminApproverOutlivesARestartOfTheAPIServer(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	p := onServer(t, cp, rbac.None)
 	invitation := p.invite("a")

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -41,6 +42,7 @@ func agentRole(t *testing.T, cluster string) *rbacv1.ClusterRole {
 }
 
 func TestParseAgentRules(t *testing.T) {
+	t.Parallel()
 	want := parseRules(t, addedRules).String()
 	for _, text := range []string{want, "\ufeff" + strings.ReplaceAll(addedRules, "\n", "\r\n"), "---\n" + addedRules + "---\n", strings.Replace(addedRules, "[get, update]", "[update, get, get]", 1)} {
 		tu.Equal(t, parseRules(t, text).String(), want)
@@ -97,6 +99,8 @@ func FuzzParseAgentRules(f *testing.F) {
 }
 
 func TestTheNewEventsRuleMayBePresentOrAbsent(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	cp := tu.Shared(t)
 	roles := asGenerator(t, cp, rbac.GeneratorOptions{Mode: rbac.Confined}).RbacV1().ClusterRoles()
 	apart, merged, stale := agentRole(t, "apart"), agentRole(t, "merged"), agentRole(t, "stale")
@@ -116,12 +120,14 @@ func TestTheNewEventsRuleMayBePresentOrAbsent(t *testing.T) {
 	tu.Contains(t, run(t, cp.Client, rbac.Agents(rbac.AgentOptions{}, "absent", "apart", "merged", "stale")).String(),
 		"ClusterRole system:karmada:absent:agent unchanged", "ClusterRole system:karmada:apart:agent unchanged", "ClusterRole system:karmada:merged:agent unchanged",
 		"ClusterRole system:karmada:stale:agent updated\n    - allow delete on events.events.k8s.io\n    + allow delete, get on clusters")
-	for _, agent := range tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t) {
+	for _, agent := range agentsOn(t, cp.Client) {
 		tu.Equal(t, append(agent.Lacks, agent.Excess...), nil)
 	}
 }
 
 func TestTheConfinedGeneratorMayGiveRecordedRulesAndNoOthers(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	cp, added := tu.Shared(t), parseRules(t, addedRules)
 	register := func(client kubernetes.Interface, cluster string, given *rbac.AgentRules) error {
 		_, err := workflow.Run(t.Context(), client, []workflow.Task{rbac.Agents(rbac.AgentOptions{Rules: given}, cluster).CreateOnly()})
@@ -141,11 +147,11 @@ func TestTheConfinedGeneratorMayGiveRecordedRulesAndNoOthers(t *testing.T) {
 	for _, edit := range [][2]string{{"$(CLUSTER)", "newer"}, {", resourceNames: [$(CLUSTER)-state, 'a\"+\"b\\']", ""}, {`a"+"b\`, `ab\`}, {"workRole", "secretRole"}} {
 		tu.Fails(t, register(client, "other", parseRules(t, strings.Replace(addedRules, edit[0], edit[1], 1))), "standard rules")
 	}
-	recorded := tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t)
-	tu.Equal(t, tu.Must(rbac.AuditGenerator(t.Context(), cp.Client, recorded))(t), nil)
+	recorded := tu.Must(audit.Recorded(t.Context(), cp.Client))(t)
+	tu.Equal(t, tu.Must(audit.Generator(t.Context(), cp.Client, recorded))(t), nil)
 
-	agents := tu.Must(rbac.ListAgents(t.Context(), cp.Client))(t)
-	tu.Equal(t, agents[0], rbac.AgentStatus{Name: "newer", User: rbac.AgentUser("newer"), ClusterNamespace: "karmada-cluster", Cluster: rbac.ClusterAbsent})
+	agents := agentsOn(t, cp.Client)
+	tu.Equal(t, agents[0], agentStatus{Name: "newer", User: rbac.AgentUser("newer"), ClusterNamespace: "karmada-cluster"})
 	tu.Contains(t, strings.Join(agents[1].Lacks, "\n"), "get, update on configmaps named older-state", "agent-work: patch on works")
 
 	// The most rules that are allowed, each apart, stay within the server's limit on a policy's cost.
@@ -158,6 +164,7 @@ func TestTheConfinedGeneratorMayGiveRecordedRulesAndNoOthers(t *testing.T) {
 }
 
 func TestRegisterRunsAsTheGeneratorAndUndoesOnlyItsOwn(t *testing.T) {
+	t.Parallel()
 	for _, opts := range []rbac.GeneratorOptions{{Mode: rbac.Wildcard}, {Mode: rbac.Confined}, {Mode: rbac.Confined, ClusterNamespace: "members"}} {
 		t.Run(string(opts.Mode)+" "+opts.ClusterNamespace, func(t *testing.T) {
 			cp, agent := tu.Shared(t), rbac.AgentOptions{ClusterNamespace: opts.ClusterNamespace}
@@ -185,6 +192,7 @@ func TestRegisterRunsAsTheGeneratorAndUndoesOnlyItsOwn(t *testing.T) {
 }
 
 func TestAgentObjectsAreTheSixThatRemovalTakes(t *testing.T) {
+	t.Parallel()
 	var listed []string
 	for _, obj := range tu.Must(rbac.AgentObjects(rbac.AgentOptions{ClusterNamespace: "members"}, "a"))(t) {
 		listed = append(listed, obj.GetObjectKind().GroupVersionKind().Kind+" "+obj.GetNamespace()+"/"+obj.GetName())

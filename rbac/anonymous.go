@@ -8,6 +8,8 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -35,32 +37,31 @@ func clusterInfoReaders(noAnonymous *bool) workflow.Task {
 		}
 		return choices.Forget(ctx, step, choices.Anonymous)
 	}
-	return workflow.Func(AnonymousReadTask, apply).WithRemoval(remove).WithRender(offline.Objects).WithPermissions(permissionsFor(objs...)...)
+	return workflow.Func(AnonymousReadTask, apply, declareChoices(named), offline).WithRemoval(remove).WithPermissions(permissionsFor(objs...)...)
 }
 
 // readerObjects returns the role and then the binding.
 func readerObjects(noAnonymous bool) []workflow.Object {
 	const name = prefix + "bootstrap-signer-clusterinfo"
-	read := rule("", "configmaps", "get")
-	read.ResourceNames = []string{bootstrapapi.ConfigMapClusterInfo}
+	read := rules.One("get", "", "configmaps", bootstrapapi.ConfigMapClusterInfo)
 	if !noAnonymous {
-		return grant(metav1.NamespacePublic, name, user("system:anonymous"), read)
+		return roles.Grant(metav1.NamespacePublic, name, roles.User("system:anonymous"), read)
 	}
 	// Agents read the CAs there when they renew.
-	return grant(metav1.NamespacePublic, name, group(AgentGroup), read)
+	return roles.Grant(metav1.NamespacePublic, name, roles.Group(AgentGroup), read)
 }
 
 func putReaders(ctx context.Context, p *choices.Pass) error {
-	noAnonymous, err := recordedFlag(p, choices.NoAnonymousRead)
+	recorded, err := p.Settings()
 	if err != nil {
 		return err
 	}
-	objs := readerObjects(noAnonymous)
+	objs := readerObjects(recorded.NoAnonymousRead)
 	if _, err := p.Run(ctx, []workflow.Task{workflow.Objects(AnonymousReadTask, objs[0])}); err != nil {
 		return err
 	}
 	entry, err := put(ctx, p, objs[1], proceed)
-	if !noAnonymous {
+	if !recorded.NoAnonymousRead {
 		return err
 	}
 	return cmp.Or(err, takenOver("the choice of no anonymous read", entry))

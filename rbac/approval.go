@@ -6,32 +6,29 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // AutoApprove returns a task that, once run, has Karmada approve the agent CSRs of tokens in
 // [tokens.Group]. Where [None] or [ControllerApprover] is recorded, it keeps Karmada from doing so.
-func AutoApprove(as ...GeneratorOptions) workflow.Task {
-	return append(as, GeneratorOptions{})[0].AutoApprove()
-}
-
-// AutoApprove is the function [AutoApprove], rendered as if o were recorded.
-func (o GeneratorOptions) AutoApprove() workflow.Task {
+//
+// A run follows the record alone. If you render the task, pass the options that [Generator] was given.
+func AutoApprove(generator ...GeneratorOptions) workflow.Task {
 	apply := func(ctx context.Context, step *workflow.Step) error {
 		return choices.Follow(ctx, step, choices.Generator, nil, putTokenApproval)
 	}
-	render := func() ([]workflow.Object, error) {
-		objs := tokenApproval(o.KarmadaApproves())
-		o.stamped(objs[:len(objs)-1])
-		return objs, nil
-	}
-	return workflow.Func(AutoApproveTask, apply).WithRemoval(removeTokenApproval).WithRender(render).WithPermissions(permissionsFor(tokenApproval(false)...)...)
+	opts := cmp.Or(generator...)
+	objs := tokenApproval(choices.Settings{Mode: string(opts.Mode), TokenApprover: string(opts.TokenApprover)}.KarmadaApproves())
+	opts.stamped(objs[:len(objs)-1])
+	return workflow.Func(AutoApproveTask, apply, workflow.Objects(AutoApproveTask, objs...)).WithRemoval(removeTokenApproval).WithPermissions(permissionsFor(tokenApproval(false)...)...)
 }
 
 // tokenApproval returns our role, unless Karmada approves, and then Karmada's role and its binding.
@@ -40,18 +37,18 @@ func tokenApproval(byKarmada bool) []workflow.Object {
 	if byKarmada {
 		return objs
 	}
-	source, role := pinned("autoapprover", objs[0].GetName(), noRights())
+	source, role := roles.Pinned("autoapprover", objs[0].GetName(), roles.NoRights())
 	return []workflow.Object{source, role, objs[1]}
 }
 
 func putTokenApproval(ctx context.Context, p *choices.Pass) error {
-	if err := choices.CheckGenerator(p.Values); err != nil {
+	recorded, err := p.Settings()
+	if err != nil {
 		return err
 	}
-	recorded := GeneratorOptions{Mode: Mode(p.Values[choices.Mode]), TokenApprover: TokenApprover(p.Values[choices.TokenApprover])}
 	objs := tokenApproval(recorded.KarmadaApproves())
-	roles, binding := objs[:len(objs)-1], objs[len(objs)-1]
-	for _, role := range roles {
+	last := len(objs) - 1
+	for _, role := range objs[:last] {
 		entry, err := put(ctx, p, role, proceed)
 		if !recorded.KarmadaApproves() {
 			err = cmp.Or(err, takenOver("the choice of who approves plain tokens", entry))
@@ -60,7 +57,7 @@ func putTokenApproval(ctx context.Context, p *choices.Pass) error {
 			return err
 		}
 	}
-	_, err := p.Run(ctx, []workflow.Task{workflow.Objects(AutoApproveTask, binding)})
+	_, err = p.Run(ctx, []workflow.Task{workflow.Objects(AutoApproveTask, objs[last])})
 	return err
 }
 
@@ -82,7 +79,7 @@ func removeTokenApproval(ctx context.Context, step *workflow.Step) error {
 // own certificate. While any agent has rights, only a removal with [workflow.All] takes that away.
 func CertificateRotation() workflow.Task {
 	task := workflow.Objects(CertificateRotationTask, approval("selfautoapprover", "agent-autoapprove-certificate-rotation", karmada.RenewalSubresource, AgentGroup)...)
-	return task.WithPermissions(listAgentsPermission).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
+	return task.WithPermissions(listBindingsPermission).WithRemoval(func(ctx context.Context, step *workflow.Step) error {
 		_, err := removeAfterAgents(ctx, step, task, "can no longer renew their certificates: each stops working when its certificate expires")
 		return err
 	})
@@ -92,18 +89,21 @@ func CertificateRotation() workflow.Task {
 func approval(role, binding, subresource, to string) []workflow.Object {
 	role = prefix + "certificatesigningrequest:" + role
 	return []workflow.Object{
-		clusterRole(role, rule(certificatesv1.GroupName, "certificatesigningrequests/"+subresource, "create")),
-		clusterBinding(prefix+binding, role, group(to)),
+		roles.ClusterRole(role, roles.Rule(certificatesv1.GroupName, "certificatesigningrequests/"+subresource, "create")),
+		roles.ClusterBinding(prefix+binding, role, roles.Group(to)),
 	}
 }
 
-var listAgentsPermission = workflow.Permission{Verb: "list", Group: rbacv1.GroupName, Resource: "clusterrolebindings"}
+var listBindingsPermission = workflow.Permission{Verb: "list", Group: rbacv1.GroupName, Resource: "clusterrolebindings"}
 
 // anyAgent reports whether any agent has rights.
 func anyAgent(ctx context.Context, client kubernetes.Interface) (bool, error) {
-	inv := newInventory()
-	err := collect(ctx, inv, "ClusterRoleBinding", request.Once(client).RbacV1().ClusterRoleBindings().List)
-	return len(inv.agents()) > 0, err
+	found := false
+	err := api.List(ctx, client, "", metav1.ListOptions{}, func(binding *rbacv1.ClusterRoleBinding) {
+		_, row := roles.SplitName(binding.Name)
+		found = found || row >= 0
+	})
+	return found, err
 }
 
 // removeAfterAgents removes a task that agents depend on, and reports whether all its objects are gone.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -34,6 +35,8 @@ func confined(t *testing.T) (*tu.ControlPlane, *rest.Config) {
 }
 
 func TestTheConfinedGeneratorCreatesAnAgentsObjectsAndNothingElse(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	cp, config := confined(t)
 	client := tu.Must(dynamic.NewForConfig(config))(t)
 	for _, obj := range tu.AgentObjects(t, "good") {
@@ -76,7 +79,7 @@ func TestTheConfinedGeneratorCreatesAnAgentsObjectsAndNothingElse(t *testing.T) 
 		t.Run(name, func(t *testing.T) {
 			err := tu.Create(t, client, tu.Patched(t, tu.AgentObjects(t, "good")[c.object], c.patch))
 			tu.Fails(t, err, "karmada-bootstrap-confine-generator", c.reason)
-			tu.Equal(t, apierrors.IsForbidden(err), true)
+			tu.Equal(t, apierrors.ReasonForError(err), metav1.StatusReasonForbidden)
 		})
 	}
 	for _, name := range []string{"rbac-generator", "good-impersonator", "Good", "a.b", "", strings.Repeat("a", 49)} {
@@ -89,7 +92,7 @@ func TestTheConfinedGeneratorCreatesAnAgentsObjectsAndNothingElse(t *testing.T) 
 	role := tu.Must(cp.Client.RbacV1().ClusterRoles().Get(ctx, "system:karmada:good:agent", metav1.GetOptions{}))(t)
 	_, update := typed.RbacV1().ClusterRoles().Update(ctx, role, metav1.UpdateOptions{})
 	for _, err := range []error{readSecrets, readMembersSecret, update, typed.RbacV1().ClusterRoles().Delete(ctx, role.Name, metav1.DeleteOptions{})} {
-		tu.Equal(t, apierrors.IsForbidden(err), true)
+		tu.Equal(t, apierrors.ReasonForError(err), metav1.StatusReasonForbidden)
 	}
 
 	// The policies leave everyone else alone, whatever their requests lack.
@@ -99,6 +102,7 @@ func TestTheConfinedGeneratorCreatesAnAgentsObjectsAndNothingElse(t *testing.T) 
 
 // kube-apiserver can crash when it evaluates a policy that has variables: see newPolicy.
 func TestNoPolicyHasVariablesAndAnEarlierReleasesAreDropped(t *testing.T) {
+	t.Parallel()
 	client := fake.NewClientset()
 	policies := client.AdmissionregistrationV1().ValidatingAdmissionPolicies()
 	for range 2 {
@@ -114,6 +118,7 @@ func TestNoPolicyHasVariablesAndAnEarlierReleasesAreDropped(t *testing.T) {
 }
 
 func TestWhateverWidensTheConfinedRoleIsTakenAwayAgain(t *testing.T) {
+	t.Parallel()
 	cp, _ := confined(t)
 	for _, patch := range []string{
 		`rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`,
@@ -139,21 +144,22 @@ func TestWhateverWidensTheConfinedRoleIsTakenAwayAgain(t *testing.T) {
 }
 
 func TestAuditFindsWhatWidensTheGenerator(t *testing.T) {
+	t.Parallel()
 	cp, _ := confined(t)
 	run(t, cp.Client, rbac.CertificateRotation(), rbac.AnonymousRead())
-	audit := func() string {
-		return strings.Join(tu.Must(rbac.AuditGenerator(t.Context(), cp.Client, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t)))(t), "\n")
+	findings := func() string {
+		return strings.Join(tu.Must(audit.Generator(t.Context(), cp.Client, tu.Must(audit.Recorded(t.Context(), cp.Client))(t)))(t), "\n")
 	}
-	tu.Equal(t, audit(), "")
+	tu.Equal(t, findings(), "")
 	for _, subject := range []rbacv1.Subject{{Kind: "User", Name: tu.Generator}, {Kind: "Group", Name: rbac.AgentGroup}, {Kind: "Group", Name: "system:authenticated"}} {
 		extra := rbac.Grant("extra", subject, []workflow.Permission{{Verb: "get", Resource: "secrets", Namespace: "kube-system"}})
 		run(t, cp.Client, extra)
-		tu.Equal(t, audit(), "RoleBinding kube-system/extra gives the generator more than mode confined: get on secrets")
+		tu.Equal(t, findings(), "RoleBinding kube-system/extra gives the generator more than mode confined: get on secrets")
 	}
 	cp.Patch(t, tu.Named("ValidatingAdmissionPolicyBinding", "", "karmada-bootstrap-confine-generator"), "spec: {validationActions: [Audit]}")
-	tu.Contains(t, audit(), "ValidatingAdmissionPolicyBinding karmada-bootstrap-confine-generator was changed")
+	tu.Contains(t, findings(), "ValidatingAdmissionPolicyBinding karmada-bootstrap-confine-generator was changed")
 	tu.Eventually(t, func() error {
-		if !strings.Contains(audit(), "karmada-bootstrap-confine-generator is not in force") {
+		if !strings.Contains(findings(), "karmada-bootstrap-confine-generator is not in force") {
 			return errors.New("still in force")
 		}
 		return nil

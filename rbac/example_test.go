@@ -6,6 +6,7 @@ import (
 	"log"
 	"time"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -19,11 +20,11 @@ func ExampleGenerator() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		recorded, err := rbac.RecordedGenerator(ctx, client)
+		recorded, err := bootstrap.ReadChoices(ctx, client)
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Println(recorded.Mode, "changed:", report.Changed())
+		fmt.Println(recorded.Generator, "changed:", report.Changed())
 	}
 	// Output:
 	// confined changed: true
@@ -41,6 +42,7 @@ func ExampleAgents() {
 	// Output:
 	// Namespace karmada-cluster created
 	// Namespace karmada-es-member1 created
+	// Namespace karmada-system created
 	// ClusterRole system:karmada:member1:agent created
 	// ClusterRoleBinding system:karmada:member1:agent created
 	// Role karmada-cluster/system:karmada:member1:agent-secret created

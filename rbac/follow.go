@@ -3,11 +3,12 @@ package rbac
 import (
 	"context"
 	"fmt"
-	"strconv"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -23,8 +24,12 @@ func put(ctx context.Context, p *choices.Pass, obj workflow.Object, before func(
 			next.(*rbacv1.ClusterRole).Rules = want.Rules
 		}
 		differs = live == nil || !sameContent(live, next)
-		if !differs {
+		switch {
+		case !differs:
 			return nil, nil
+		case live == nil && api.Ref(obj).Group == admissionv1.GroupName:
+			// The pass checks the record before updates only, but a newer run that wants no policy leaves nothing in the way of a create.
+			return nil, p.Check(ctx)
 		}
 		return nil, before()
 	}, opts...)
@@ -72,15 +77,15 @@ func permissionsFor(objs ...workflow.Object) []workflow.Permission {
 	return append(needs, choices.Permissions()...)
 }
 
-func recordedFlag(p *choices.Pass, key string) (bool, error) {
-	on, err := strconv.ParseBool(p.Values[key])
-	if err != nil {
-		return false, fmt.Errorf("%s is damaged or from another release: %s is %q; choose it again", choices.Ref, key, p.Values[key])
-	}
-	return on, nil
-}
-
 func exists(ctx context.Context, step *workflow.Step, obj workflow.Object) (bool, error) {
 	preview, err := step.PreviewRemoval(ctx, []workflow.Task{workflow.Objects("exists", obj)}, workflow.All())
 	return preview.Changed(), err
+}
+
+// declareChoices stands for the part of the record that a task names. Rendering joins the parts.
+func declareChoices(named choices.Values) workflow.Task {
+	if len(named) == 0 {
+		return workflow.Objects("choices")
+	}
+	return workflow.Objects("choices", choices.Object(named))
 }

@@ -1,16 +1,54 @@
 package rbac
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"sync"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
+
+// Mode is how much the generator may do. Any plain token can obtain the
+// generator's certificate, so this is what a leaked token is worth.
+type Mode string
+
+const (
+	// Confined is the default. It lets the generator create agents' standard objects and
+	// nothing else. It needs ValidatingAdmissionPolicy, in Kubernetes 1.30 and later.
+	Confined Mode = "confined"
+	// None admits members by invitation only. The generator has no rights, nobody
+	// approves a plain token, and no task makes one.
+	None Mode = "none"
+	// Wildcard is Karmada's own choice: the generator may do anything, so any plain token can become an admin.
+	Wildcard Mode = "wildcard"
+)
+
+// TokenApprover is who approves the CSRs of plain tokens. Under [None], nobody does.
+type TokenApprover string
+
+const (
+	// DefaultApprover is Karmada, until this library's controller runs and records [ControllerApprover].
+	DefaultApprover TokenApprover = "default"
+	// KarmadaApprover approves any name, even that of another member.
+	KarmadaApprover TokenApprover = "karmada"
+	// ControllerApprover is invite.Approver, which denies a name that is taken. While none runs, registration waits.
+	ControllerApprover TokenApprover = "controller"
+)
+
+// ErrModeUnknown means that the control plane's mode cannot be told, and a run must name one.
+var ErrModeUnknown = choices.ErrModeUnknown
+
+// width orders the modes by what they allow. It is -1 for no mode.
+func (m Mode) width() int { return slices.Index(choices.Modes, string(m)) }
 
 // GeneratorOptions choose what a plain token is worth. An empty field keeps what
 // the control plane has recorded, or else has its default.
@@ -36,77 +74,41 @@ type GeneratorOptions struct {
 // generator never has escalate without its policy. Before the task first grants
 // escalate it waits for that policy, usually for two seconds and at most for 30.
 func Generator(opts GeneratorOptions) workflow.Task {
-	if err := errors.Join(opts.check(), checkSafeNamespace(opts.ClusterNamespace)); err != nil {
+	if err := opts.check(); err != nil {
 		return workflow.Invalid(GeneratorTask, err)
 	}
-	opts.AgentRules = opts.AgentRules.folded()
-	return workflow.Func(GeneratorTask, opts.apply).WithRemoval(removeGenerator).WithRender(opts.render).WithPermissions(opts.permissions()...)
-}
-
-func (o GeneratorOptions) agent() AgentOptions {
-	return AgentOptions{ClusterNamespace: o.ClusterNamespace}
-}
-
-func generatorRules(mode Mode) []rbacv1.PolicyRule {
-	switch mode {
-	case None:
-		return noRights()
-	case Wildcard:
-		return []rbacv1.PolicyRule{rule(rbacv1.APIGroupAll, rbacv1.ResourceAll, rbacv1.VerbAll)}
+	opts.AgentRules = opts.AgentRules.merged()
+	policy := opts.confinement()
+	// The permissions cover every mode, since a run that names none must keep the recorded one.
+	needs := append(permissionsFor(slices.Concat(roles.Generator(choices.Confined), policy.Objects(), guard.Objects())...), reviewPermission)
+	var offline []workflow.Task
+	if opts.Mode != Wildcard {
+		// The policy goes first, to give it a head start on the rights that it confines.
+		offline = append(offline, workflow.Objects(GeneratorTask, opts.stamped(policy.Objects())...))
 	}
-	// No delete: `karmadactl register` would use it to strip a live agent whose name it was given by mistake.
-	return []rbacv1.PolicyRule{
-		rule(karmada.ClusterGroup, "clusters", "get"),
-		rule("", "namespaces", "create"),
-		{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterrolebindings", "rolebindings"}, Verbs: []string{"create"}},
-		{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterroles", "roles"}, Verbs: []string{"create", "escalate", "bind"}},
-	}
+	offline = append(offline, declareChoices(opts.values()), opts.namespaces(), workflow.Objects(GeneratorTask, opts.stamped(roles.Generator(string(opts.Mode)))...))
+	return workflow.Func(GeneratorTask, opts.apply, offline...).WithRemoval(removeGenerator).WithPermissions(needs...)
 }
 
-// noRights is a rule that everyone has anyway. Aggregation replaces a role's rules only if it finds at least one.
-func noRights() []rbacv1.PolicyRule {
-	return []rbacv1.PolicyRule{{NonResourceURLs: []string{"/version"}, Verbs: []string{"get"}}}
+func (o GeneratorOptions) check() error {
+	problems := []error{ValidateClusterNamespace(o.namespace()), o.AgentRules.check()}
+	if o.Mode != "" && o.Mode.width() < 0 {
+		problems = append(problems, fmt.Errorf("generator mode %q: want confined, none or wildcard", o.Mode))
+	}
+	if o.TokenApprover != "" && !slices.Contains(choices.Approvers, string(o.TokenApprover)) {
+		problems = append(problems, fmt.Errorf("token approver %q: want karmada or controller", o.TokenApprover))
+	}
+	return errors.Join(problems...)
 }
 
-// pinned returns a role of ours with these rules, and Karmada's role, which aggregates ours. When
-// Karmada's chart applies its own rules again, kube-controller-manager replaces them with these.
-// Both roles get the rules, so that nothing waits for that controller.
-func pinned(subject, karmadaRole string, rules []rbacv1.PolicyRule) (source, role *rbacv1.ClusterRole) {
-	source, role = clusterRole("karmada-bootstrap:"+subject, rules...), clusterRole(karmadaRole, rules...)
-	source.Labels = map[string]string{"karmada-bootstrap/aggregate-to": subject}
-	role.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: source.Labels}}}
-	return source, role
-}
-
-// generatorRights returns our role, unless the mode is Wildcard, and then Karmada's role and its binding.
-func generatorRights(mode Mode) []workflow.Object {
-	objs := grant("", karmada.GeneratorRole, user(GeneratorUser), generatorRules(mode)...)
-	if mode == Wildcard {
-		return objs
+// values returns the choices that o names.
+func (o GeneratorOptions) values() choices.Values {
+	named := choices.Values{choices.Mode: string(o.Mode), choices.TokenApprover: string(o.TokenApprover), choices.ClusterNamespace: o.ClusterNamespace}
+	maps.DeleteFunc(named, func(_, value string) bool { return value == "" })
+	if o.AgentRules != nil {
+		named[choices.AgentRules] = o.AgentRules.String()
 	}
-	source, role := pinned("generator", karmada.GeneratorRole, generatorRules(mode))
-	return []workflow.Object{source, role, objs[1]}
-}
-
-// namespaces are those that `karmadactl register` would leave out, or make wrongly.
-func (o GeneratorOptions) namespaces() []workflow.Object {
-	if o.agent().namespace() == DefaultClusterNamespace || checkSafeNamespace(o.ClusterNamespace) != nil {
-		return nil
-	}
-	return o.agent().sharedNamespaces()
-}
-
-// render puts the policy first, to give it a head start on the rights that it confines.
-func (o GeneratorOptions) render() ([]workflow.Object, error) {
-	var policy, record []workflow.Object
-	if o.Mode != Wildcard {
-		policy = o.confinement().objects()
-	}
-	if named := o.values(); len(named) > 0 {
-		record = append(record, choices.Object(named))
-	}
-	// The engine fills in the server's defaults, whose absence GitOps tools would show as drift.
-	return workflow.Objects(GeneratorTask, slices.Concat(o.stamped(policy), record, o.namespaces(), o.stamped(generatorRights(o.Mode)))...).Objects()
+	return named
 }
 
 func (o GeneratorOptions) stamped(objs []workflow.Object) []workflow.Object {
@@ -116,7 +118,209 @@ func (o GeneratorOptions) stamped(objs []workflow.Object) []workflow.Object {
 	return objs
 }
 
-// permissions cover every mode, since a run that names none must keep the recorded one.
-func (o GeneratorOptions) permissions() []workflow.Permission {
-	return append(permissionsFor(slices.Concat(generatorRights(Confined), o.confinement().objects(), guard.objects(), o.namespaces())...), reviewPermission)
+func (o GeneratorOptions) namespace() string {
+	return cmp.Or(o.ClusterNamespace, DefaultClusterNamespace)
+}
+
+func (o GeneratorOptions) confinement() roles.Policy {
+	return roles.Confinement(o.namespace(), (*roles.Added)(o.AgentRules))
+}
+
+// namespaces are those that `karmadactl register` would leave out, or make wrongly.
+func (o GeneratorOptions) namespaces() workflow.Task {
+	if o.namespace() == DefaultClusterNamespace {
+		return workflow.Objects(GeneratorTask)
+	}
+	return workflow.Objects(GeneratorTask, sharedNamespaces(o.ClusterNamespace)...)
+}
+
+// guard refused any change to the generator's role in formats 1 and 2. Only its name is needed, to delete it.
+var guard = roles.Policy{Name: "karmada-bootstrap-guard-generator"}
+
+func (o GeneratorOptions) apply(ctx context.Context, step *workflow.Step) error {
+	before, err := choices.Get(ctx, step)
+	if err != nil {
+		return err
+	}
+	named := o.values()
+	// This run takes over from a removal, whether that is under way or was cut off.
+	named[choices.Removing] = ""
+	if o.Mode.width() > max(0, Mode(before.Mode).width()) {
+		step.Warnf("the generator is widened to %s: any plain token can obtain its certificate, and those that are already issued gain these rights", o.Mode)
+	}
+
+	var (
+		recorded GeneratorOptions
+		damaged  error
+	)
+	err = choices.Follow(ctx, step, choices.Generator, named, func(ctx context.Context, p *choices.Pass) error {
+		settings, err := p.Settings()
+		if settings.Removing {
+			return fmt.Errorf("%w: it is removing the generator", choices.ErrSuperseded)
+		}
+		if err != nil {
+			return err
+		}
+		recorded = GeneratorOptions{Mode: Mode(settings.Mode), ClusterNamespace: settings.ClusterNamespace}
+		// Damaged rules must not hold up a lockdown. Having none is the narrowest.
+		recorded.AgentRules, damaged = recordedRules(settings)
+		return recorded.put(ctx, p)
+	})
+	if err != nil || damaged != nil {
+		return cmp.Or(err, damaged)
+	}
+	if err := checkSafeNamespace(recorded.ClusterNamespace); err != nil {
+		step.Warnf("the recorded %v", err)
+		return nil
+	}
+	_, err = step.Run(ctx, []workflow.Task{recorded.namespaces()})
+	return err
+}
+
+// put takes the generator from any state to o.
+func (o GeneratorOptions) put(ctx context.Context, p *choices.Pass) error {
+	if o.Mode == Wildcard {
+		return o.putWildcard(ctx, p)
+	}
+	// Undoing this run must not take the policy or our role from under a role of Karmada's that stays.
+	permanent := workflow.Track(nil)
+	policy, rights := o.confinement(), roles.Generator(string(o.Mode))
+	policyChanged, err := putPolicy(ctx, p, policy, permanent)
+	if err != nil && (o.Mode == Confined || !errors.Is(err, ErrNoPolicies)) {
+		return err
+	}
+
+	// Under None, no write grants escalate.
+	stillStored, inForce := proceed, proceed
+	if o.Mode == Confined {
+		wait := sync.OnceValue(func() error { return awaitPolicy(ctx, p, policy, replicaLag) })
+		// A removal may delete the roles and then the policy between any two of these writes.
+		stillStored = func() error { return checkPolicy(ctx, p, policy) }
+		inForce = func() error { return cmp.Or(wait(), stillStored()) }
+	}
+	if policyChanged {
+		if err := inForce(); err != nil {
+			return err
+		}
+	}
+	source, err := put(ctx, p, rights[0], inForce, permanent)
+	if err != nil {
+		return err
+	}
+	role, err := putGeneratorRole(ctx, p, rights[1], stillStored)
+	if err != nil {
+		return err
+	}
+	if role.Changed() && slices.Contains(role.Diff, "- allow * on *.*") {
+		p.Warnf("the generator had every right, as by Karmada's default, and its mode is now %s", o.Mode)
+	}
+	binding, err := put(ctx, p, rights[2], inForce)
+	return cmp.Or(err, takenOver("mode "+string(o.Mode), source, role, binding))
+}
+
+// putWildcard keeps a policy that is there, so that it is in force on every API server by the time it is needed again.
+func (o GeneratorOptions) putWildcard(ctx context.Context, p *choices.Pass) error {
+	policy := o.confinement()
+	stored, err := hasPolicy(ctx, p.Step, policy)
+	if stored {
+		_, err = putPolicy(ctx, p, policy)
+	}
+	if err != nil {
+		return err
+	}
+	rights := roles.Generator(choices.Wildcard)
+	if _, err := putGeneratorRole(ctx, p, rights[0], proceed); err != nil {
+		return err
+	}
+	_, err = put(ctx, p, rights[1], proceed)
+	return err
+}
+
+// putGeneratorRole is put for Karmada's role. It first deletes any guard policy, and waits until that lets the role change.
+func putGeneratorRole(ctx context.Context, p *choices.Pass, role workflow.Object, before func() error) (entry workflow.Entry, err error) {
+	unguard := func() error {
+		if err := deletePolicy(ctx, p.Step, guard); err != nil {
+			return err
+		}
+		return before()
+	}
+	err = request.Poll(ctx, proofTimeout, func(context.Context) error {
+		entry, err = put(ctx, p, role, unguard)
+		if guard.Refused(err) {
+			return err
+		}
+		return request.Stop(err)
+	})
+	return entry, err
+}
+
+func removeGenerator(ctx context.Context, step *workflow.Step) error {
+	record, err := choices.Current(ctx, step)
+	if err != nil {
+		return err
+	}
+	var rights []workflow.Task
+	for _, obj := range roles.Generator(choices.Confined) {
+		rights = append(rights, workflow.Objects(GeneratorTask, obj))
+	}
+	preview, err := step.PreviewRemoval(ctx, rights)
+	if err != nil {
+		return err
+	}
+	policy := GeneratorOptions{}.confinement()
+	declared := workflow.Objects(GeneratorTask, policy.Objects()...)
+	if record.Foreign(step, choices.Generator) {
+		return keep(ctx, step, "another owner has made choices for it", append(rights, declared)...)
+	}
+	if role := preview.Entries[1]; role.Action == workflow.Kept {
+		_, err := step.Remove(ctx, rights[2:])
+		return cmp.Or(err, keep(ctx, step, "another installer's generator depends on it", declared, rights[0], rights[1]))
+	}
+
+	confined, err := hasPolicy(ctx, step, policy)
+	switch {
+	case err != nil:
+	case confined:
+		err = choices.Follow(ctx, step, choices.Generator, choices.Values{choices.Removing: "true"}, func(ctx context.Context, p *choices.Pass) error {
+			return removeConfined(ctx, p, rights, policy)
+		})
+	default:
+		_, err = step.Remove(ctx, rights)
+	}
+	if err != nil {
+		return err
+	}
+	return choices.Forget(ctx, step, choices.Generator)
+}
+
+// removeConfined deletes the policy once the authorizer agrees that the generator cannot escalate.
+// A run that grants rights meanwhile first takes the mark off the record, and so stops this one.
+func removeConfined(ctx context.Context, p *choices.Pass, rights []workflow.Task, policy roles.Policy) error {
+	// A damaged choice does not hold up a removal.
+	settings, _ := p.Settings()
+	if !settings.Removing {
+		return fmt.Errorf("%w: it is making the generator again", choices.ErrSuperseded)
+	}
+	if _, err := p.Remove(ctx, rights); err != nil {
+		return err
+	}
+	escalate := workflow.Permission{Verb: "escalate", Group: rbacv1.GroupName, Resource: "clusterroles"}
+	err := request.Poll(ctx, proofTimeout, func(ctx context.Context) error {
+		if p.DryRun || request.IsFake(p.Client) {
+			return nil
+		}
+		still, err := allowed(ctx, p.Client, roles.User(GeneratorUser), escalate)
+		err = cmp.Or(err, p.Check(ctx))
+		if err != nil || !still {
+			return request.Stop(err)
+		}
+		return fmt.Errorf("%s may still escalate, so its policy stays; delete the other binding that names it", GeneratorUser)
+	})
+	if err != nil {
+		return err
+	}
+	if err := deletePolicy(ctx, p.Step, guard); err != nil {
+		return err
+	}
+	return deletePolicy(ctx, p.Step, policy)
 }

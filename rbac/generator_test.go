@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -30,13 +31,14 @@ const confinePolicy = "karmada-bootstrap-confine-generator"
 var modes = []rbac.Mode{rbac.None, rbac.Confined, rbac.Wildcard}
 
 func TestARunThatNamesNoModeKeepsTheRecordedOne(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	for _, mode := range modes {
 		report := run(t, cp.Client, rbac.Generator(rbac.GeneratorOptions{Mode: mode, ClusterNamespace: "members"}))
 		tu.Equal(t, strings.Contains(report.String(), "already issued gain these rights"), mode != rbac.None)
 		report = run(t, cp.Client, generator(""))
 		tu.Omits(t, report.String(), "created", "updated", "deleted", "warning")
-		tu.Equal(t, tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode, mode)
+		tu.Equal(t, tu.Must(audit.Recorded(t.Context(), cp.Client))(t).Mode, mode)
 	}
 	tu.Equal(t, slices.Sorted(maps.Keys(cp.Snapshot(t))), []string{
 		"clusterrolebindings//" + generatorRole, "clusterroles//karmada-bootstrap:generator", "clusterroles//" + generatorRole,
@@ -46,6 +48,7 @@ func TestARunThatNamesNoModeKeepsTheRecordedOne(t *testing.T) {
 }
 
 func TestADamagedRecordIsNeverTakenForWildcard(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	run(t, cp.Client, generator(rbac.None))
 	cp.Patch(t, tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator"), "data: {generator: confimed}")
@@ -56,6 +59,7 @@ func TestADamagedRecordIsNeverTakenForWildcard(t *testing.T) {
 }
 
 func TestADeletedRecordWidensNothingUntilAsked(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	record := tu.Named("ConfigMap", "kube-system", "karmada-bootstrap-generator")
 	for _, mode := range modes {
@@ -128,6 +132,8 @@ func createWideRole(t *testing.T, generator *rest.Config) error {
 }
 
 func TestTheWildcardWorksBesideThePolicyThatStays(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	cp, config := confined(t)
 	run(t, cp.Client, generator(rbac.Wildcard))
 	tu.Eventually(t, func() error { return createWideRole(t, config) })
@@ -139,6 +145,18 @@ func TestTheWildcardWorksBesideThePolicyThatStays(t *testing.T) {
 }
 
 func TestTwoReplicasNeverLetTheGeneratorOut(t *testing.T) {
+	t.Parallel()
+	changeOnTwoReplicas(t, []rbac.Mode{rbac.Confined})
+}
+
+// Each round has a new policy: a first install, and then one that none has only just made.
+func TestLongTwoReplicasNeverLetTheGeneratorOut(t *testing.T) {
+	tu.Long(t)
+	none, confined := rbac.None, rbac.Confined
+	changeOnTwoReplicas(t, [][]rbac.Mode{{confined}, {none, confined}, {confined}, {none, confined, none, confined}}...)
+}
+
+func changeOnTwoReplicas(t *testing.T, rounds ...[]rbac.Mode) {
 	cp := tu.Start(t, tu.Options{})
 	ctx, stop := context.WithCancel(t.Context())
 	var trying sync.WaitGroup
@@ -156,8 +174,7 @@ func TestTwoReplicasNeverLetTheGeneratorOut(t *testing.T) {
 	}
 	defer trying.Wait()
 	defer stop()
-	// Each round has a new policy: a first install, and then one that none has only just made.
-	for _, round := range [][]rbac.Mode{{rbac.Confined}, {rbac.None, rbac.Confined}, {rbac.Confined}, {rbac.None, rbac.Confined, rbac.None, rbac.Confined}} {
+	for _, round := range rounds {
 		for _, mode := range round {
 			run(t, cp.Client, generator(mode))
 		}
@@ -169,6 +186,16 @@ func TestTwoReplicasNeverLetTheGeneratorOut(t *testing.T) {
 }
 
 func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
+	t.Parallel()
+	cutOffAfterEachWrite(t, rbac.Wildcard, rbac.Confined)
+}
+
+func TestLongEveryChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
+	tu.Long(t)
+	cutOffAfterEachWrite(t, modes...)
+}
+
+func cutOffAfterEachWrite(t *testing.T, modes ...rbac.Mode) {
 	cp := tu.Shared(t)
 	for _, from := range modes {
 		for _, to := range slices.DeleteFunc(slices.Clone(modes), func(m rbac.Mode) bool { return m == from }) {
@@ -179,7 +206,8 @@ func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
 				traffic := tu.Traffic{Fault: func(_ int, r *http.Request, send func() (*http.Response, error)) (*http.Response, error) {
 					response, err := send()
 					if tu.Verb(r) != "ask" && r.Method != http.MethodGet {
-						if left--; left == 0 {
+						left--
+						if left == 0 {
 							cancel()
 						}
 					}
@@ -187,7 +215,8 @@ func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
 				}}
 				_, err := workflow.Run(ctx, traffic.Client(t, cp.Admin()), []workflow.Task{generator(to)})
 				cancel()
-				if finished = left > 0; finished {
+				finished = left > 0
+				if finished {
 					tu.Check(t, err)
 					tu.Equal(t, holding(t, cp), to)
 				} else if now := holding(t, cp); now != from && now != to {
@@ -195,7 +224,7 @@ func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
 				}
 
 				run(t, cp.Client, generator(""))
-				recorded := tu.Must(rbac.RecordedGenerator(t.Context(), cp.Client))(t).Mode
+				recorded := tu.Must(audit.Recorded(t.Context(), cp.Client))(t).Mode
 				tu.Equal(t, holding(t, cp), recorded)
 				tu.Contains(t, string(from+" "+to), string(recorded))
 			}
@@ -204,6 +233,7 @@ func TestAChangeOfModeCutOffAfterAnyWriteIsSafe(t *testing.T) {
 }
 
 func TestADryRunPredictsEachChangeOfMode(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	for _, mode := range []rbac.Mode{rbac.Wildcard, rbac.Confined, rbac.None, rbac.Confined, rbac.Wildcard, rbac.None, rbac.Wildcard} {
 		var traffic tu.Traffic
@@ -215,6 +245,7 @@ func TestADryRunPredictsEachChangeOfMode(t *testing.T) {
 }
 
 func TestAWeakenedPolicyIsRepairedBeforeTheGeneratorIsBoundAgain(t *testing.T) {
+	t.Parallel()
 	cp, _ := confined(t)
 	policies := cp.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies()
 	policy := tu.Must(policies.Get(t.Context(), "karmada-bootstrap-confine-generator", metav1.GetOptions{}))(t)
@@ -228,6 +259,7 @@ func TestAWeakenedPolicyIsRepairedBeforeTheGeneratorIsBoundAgain(t *testing.T) {
 }
 
 func TestThePolicyStaysWhileAnotherBindingGrantsEscalate(t *testing.T) {
+	t.Parallel()
 	cp, _ := confined(t)
 	extra := rbac.Grant("extra", rbacv1.Subject{Kind: "Group", Name: rbac.AgentGroup}, []workflow.Permission{{Verb: "escalate", Group: rbacv1.GroupName, Resource: "clusterroles"}})
 	run(t, cp.Client, extra, rbac.WaitInForce(time.Minute, extra))
@@ -242,6 +274,7 @@ func TestThePolicyStaysWhileAnotherBindingGrantsEscalate(t *testing.T) {
 }
 
 func TestRemoveKeepsThePoliciesOfAGeneratorThatItKeeps(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.Create(t, tu.BootstrapObjects(t, tu.AsChart, "", nil)[8])
 	run(t, cp.Client, generator(rbac.Confined))
@@ -258,6 +291,7 @@ func TestRemoveKeepsThePoliciesOfAGeneratorThatItKeeps(t *testing.T) {
 }
 
 func TestATakenOverWildcardIsNotCalledConfined(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	run(t, cp.Client, generator(rbac.Wildcard))
 	cp.Patch(t, tu.Named("ClusterRole", "", generatorRole), `metadata: {annotations: {rbac.authorization.kubernetes.io/autoupdate: "false"}}`)
@@ -267,6 +301,7 @@ func TestATakenOverWildcardIsNotCalledConfined(t *testing.T) {
 }
 
 func TestConfinedNeverFallsBack(t *testing.T) {
+	t.Parallel()
 	cp := tu.Start(t, tu.Options{NoControllers: true, NotKarmada: true, APIServerFlags: []string{
 		"--disable-admission-plugins=ValidatingAdmissionPolicy",
 		"--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false,admissionregistration.k8s.io/v1/validatingadmissionpolicybindings=false",
@@ -293,12 +328,13 @@ func TestConfinedNeverFallsBack(t *testing.T) {
 }
 
 func TestEachModeWorksOnAFakeWithNothingSet(t *testing.T) {
+	t.Parallel()
 	for _, client := range []*fake.Clientset{fake.NewClientset(), fake.NewSimpleClientset()} {
 		for _, mode := range []rbac.Mode{"", rbac.None, rbac.Confined, rbac.Wildcard, rbac.Confined} {
 			tu.Equal(t, run(t, client, generator(mode)).Changed(), true)
 			tu.Equal(t, run(t, client, generator("")).Changed(), false)
 		}
-		tu.Equal(t, tu.Must(rbac.AuditGenerator(t.Context(), client, rbac.GeneratorOptions{}))(t), nil)
+		tu.Equal(t, tu.Must(audit.Generator(t.Context(), client, rbac.GeneratorOptions{}))(t), nil)
 		tu.Contains(t, tu.Must(workflow.Remove(t.Context(), client, []workflow.Task{generator("")}))(t).String(), "Policy "+confinePolicy+" deleted")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/manifests"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -28,6 +29,8 @@ func withAuthorizer(t *testing.T, test func(*testing.T, kubernetes.Interface)) {
 }
 
 func TestWaitInForceReviewsEveryKindOfTask(t *testing.T) {
+	tu.Concurrent(t)
+	t.Parallel()
 	existing := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "existing"}, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}}, {NonResourceURLs: []string{"/metrics"}, Verbs: []string{"get"}},
 	}}
@@ -48,25 +51,28 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: existing
 		}{{bindsExisting, 2}, {fromYAML, 1}, {generator(rbac.Confined), 10}} {
 			tu.Equal(t, len(tu.Must(rbac.NotInForce(t.Context(), client, c.task))(t)), c.rights)
 			if c.task.Name() == fromYAML.Name() {
-				c.task = workflow.Objects("same", tu.Must(fromYAML.Declared())(t)...)
+				c.task = workflow.Objects("same", tu.Must(fromYAML.Objects())(t)...)
 			}
 			run(t, client, c.task, rbac.WaitInForce(time.Minute, c.task))
 		}
 		_, err = workflow.Run(t.Context(), client, []workflow.Task{rbac.WaitInForce(2*time.Second, rbac.PostCSRs())})
-		tu.Equal(t, errors.Is(err, rbac.ErrNotInForce), true)
+		if !errors.Is(err, rbac.ErrNotInForce) {
+			t.Errorf("got the error %v, want ErrNotInForce", err)
+		}
 	})
 }
 
 func TestAuditFindsWhatIsBeyondTheMode(t *testing.T) {
+	t.Parallel()
 	withAuthorizer(t, func(t *testing.T, client kubernetes.Interface) {
 		opts := rbac.GeneratorOptions{Mode: rbac.Confined}
-		audit := func() string { return strings.Join(tu.Must(rbac.AuditGenerator(t.Context(), client, opts))(t), "\n") }
-		tu.Contains(t, audit(), "is missing", "is not in force")
+		findings := func() string { return strings.Join(tu.Must(audit.Generator(t.Context(), client, opts))(t), "\n") }
+		tu.Contains(t, findings(), "is missing", "is not in force")
 		on := true
 		run(t, client, rbac.Generator(opts), rbac.NoAnonymousRead(true), rbac.CertificateRotation(), rbac.RestrictAgents(rbac.RestrictOptions{On: &on}))
-		tu.Equal(t, audit(), "")
+		tu.Equal(t, findings(), "")
 		run(t, client, rbac.Grant("extra", rbacv1.Subject{Kind: rbacv1.GroupKind, Name: rbac.AgentGroup}, []workflow.Permission{{Verb: "get", Resource: "*/status"}}))
-		tu.Contains(t, audit(), "ClusterRoleBinding extra gives the generator more")
+		tu.Contains(t, findings(), "ClusterRoleBinding extra gives the generator more")
 
 		tasks := []workflow.Task{generator(""), rbac.AnonymousRead(), rbac.RestrictAgents(rbac.RestrictOptions{})}
 		tu.Contains(t, tu.Must(workflow.Remove(t.Context(), client, tasks))(t).String(), "restrict-agents deleted", "karmada-bootstrap-generator deleted")

@@ -6,11 +6,16 @@
 package rbac
 
 import (
+	"errors"
+	"maps"
+	"slices"
+
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -22,8 +27,8 @@ const (
 	AgentGroup = karmada.AgentGroup
 	// GeneratorUser is the identity under which `karmadactl register` makes an agent's rights.
 	GeneratorUser = karmada.GeneratorUser
-
-	agentUserPrefix = karmada.AgentUserPrefix
+	// DefaultClusterNamespace is where Karmada keeps its members' credentials.
+	DefaultClusterNamespace = karmada.ClusterNamespace
 
 	// csrPosterRole is built into Kubernetes. It is bound, and never written.
 	csrPosterRole = "system:node-bootstrapper"
@@ -44,51 +49,34 @@ const (
 )
 
 // AgentUser returns the user name that Karmada gives a cluster's agent. An agent that joined
-// with an invitation has a colon and that token's id after it; see [AgentStatus.User].
+// with an invitation has a colon and that token's id after it; fleet.List shows which user has the rights.
 func AgentUser(cluster string) string { return agentuser.Standard(cluster) }
 
 // PostCSRs returns a task that, once run, lets tokens in [tokens.Group] ask for certificates.
 func PostCSRs() workflow.Task {
-	return workflow.Objects(PostCSRsTask, clusterBinding(prefix+"agent-bootstrap", csrPosterRole, group(tokens.Group)))
+	return workflow.Objects(PostCSRsTask, roles.ClusterBinding(prefix+"agent-bootstrap", csrPosterRole, roles.Group(tokens.Group)))
 }
 
 // PostInvitedCSRs returns a task that, once run, is [PostCSRs] for [tokens.InvitedGroup].
 func PostInvitedCSRs() workflow.Task {
-	return workflow.Objects(PostInvitedCSRsTask, clusterBinding(prefix+"agent-bootstrap-invited", csrPosterRole, group(tokens.InvitedGroup)))
+	return workflow.Objects(PostInvitedCSRsTask, roles.ClusterBinding(prefix+"agent-bootstrap-invited", csrPosterRole, roles.Group(tokens.InvitedGroup)))
 }
 
-// grant returns a role and a binding of one name; with no namespace, cluster-wide ones.
-func grant(namespace, name string, to rbacv1.Subject, rules ...rbacv1.PolicyRule) []workflow.Object {
-	if namespace == "" {
-		return []workflow.Object{clusterRole(name, rules...), clusterBinding(name, name, to)}
+// Grant returns a task that, once run, gives the subject exactly these
+// permissions: through a ClusterRole, a Role for each namespace, and their
+// bindings, all with this name. With [workflow.Permissions] and
+// [workflow.Render] it prints the RBAC that an installer needs.
+func Grant(name string, to rbacv1.Subject, permissions []workflow.Permission) workflow.Task {
+	if to.Name == "" || to.Kind == "" {
+		return workflow.Invalid(GrantTask, errors.New("subject: it needs a kind and a name"))
 	}
-	meta := metav1.ObjectMeta{Namespace: namespace, Name: name}
-	return []workflow.Object{
-		&rbacv1.Role{ObjectMeta: meta, Rules: rules},
-		&rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: roleRef("Role", name), Subjects: []rbacv1.Subject{to}},
+	byNamespace := map[string][]rbacv1.PolicyRule{}
+	for _, p := range permissions {
+		byNamespace[p.Namespace] = append(byNamespace[p.Namespace], rules.One(p.Verb, p.Group, p.Resource, p.Name))
 	}
-}
-
-func clusterRole(name string, rules ...rbacv1.PolicyRule) *rbacv1.ClusterRole {
-	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}
-}
-
-func clusterBinding(name, role string, to rbacv1.Subject) *rbacv1.ClusterRoleBinding {
-	return &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: roleRef("ClusterRole", role), Subjects: []rbacv1.Subject{to}}
-}
-
-func roleRef(kind, name string) rbacv1.RoleRef {
-	return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
-}
-
-func rule(apiGroup, resource string, verbs ...string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{apiGroup}, Resources: []string{resource}, Verbs: verbs}
-}
-
-func user(name string) rbacv1.Subject {
-	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}
-}
-
-func group(name string) rbacv1.Subject {
-	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: name}
+	var objs []workflow.Object
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		objs = append(objs, roles.Grant(namespace, name, to, rules.Merge(byNamespace[namespace])...)...)
+	}
+	return workflow.Objects(GrantTask, objs...)
 }

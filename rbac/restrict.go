@@ -7,6 +7,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -23,10 +24,10 @@ type RestrictOptions struct {
 // After it writes the policy, the task waits for at most 30 seconds until that is in force.
 // While any agent has rights, only a removal with [workflow.All] takes the policy.
 func RestrictAgents(opts RestrictOptions) workflow.Task {
-	named, objs := choices.Flag(choices.RestrictAgents, opts.On), agentPolicy().objects()
+	named, objs := choices.Flag(choices.RestrictAgents, opts.On), roles.Restriction().Objects()
 	declared := workflow.Objects(RestrictAgentsTask, objs...)
 	probe := workflow.Permission{Verb: "create", Group: rbacv1.GroupName, Resource: "clusterroles"}
-	needs := append(permissionsFor(objs...), probe, listAgentsPermission)
+	needs := append(permissionsFor(objs...), probe, listBindingsPermission)
 	apply := func(ctx context.Context, step *workflow.Step) error {
 		return choices.Follow(ctx, step, choices.Agents, named, putRestriction)
 	}
@@ -37,30 +38,30 @@ func RestrictAgents(opts RestrictOptions) workflow.Task {
 		}
 		return choices.Forget(ctx, step, choices.Agents)
 	}
-	render := declared.Objects
-	if opts.On != nil && !*opts.On {
-		render = workflow.Objects(RestrictAgentsTask).Objects
+	offline := []workflow.Task{declareChoices(named)}
+	if opts.On == nil || *opts.On {
+		offline = append(offline, declared)
 	}
-	return workflow.Func(RestrictAgentsTask, apply).WithRemoval(remove).WithRender(render).WithPermissions(needs...)
+	return workflow.Func(RestrictAgentsTask, apply, offline...).WithRemoval(remove).WithPermissions(needs...)
 }
 
 func putRestriction(ctx context.Context, p *choices.Pass) error {
-	on, err := recordedFlag(p, choices.RestrictAgents)
+	recorded, err := p.Settings()
 	if err != nil {
 		return err
 	}
-	policy := agentPolicy()
-	if !on {
-		return policy.delete(ctx, p.Step)
+	policy := roles.Restriction()
+	if !recorded.RestrictAgents {
+		return deletePolicy(ctx, p.Step, policy)
 	}
-	changed, err := policy.put(ctx, p)
+	changed, err := putPolicy(ctx, p, policy)
 	if err != nil || !changed {
 		return err
 	}
-	err = policy.await(ctx, p, 0)
+	err = awaitPolicy(ctx, p, policy, 0)
 	if errors.Is(err, ErrNoPolicies) && ctx.Err() == nil {
 		// The next run would take a stored policy for one in force.
-		return errors.Join(err, policy.delete(ctx, p.Step))
+		return errors.Join(err, deletePolicy(ctx, p.Step, policy))
 	}
 	if err != nil {
 		return err

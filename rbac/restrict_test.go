@@ -17,6 +17,8 @@ import (
 )
 
 func TestAnAgentWithItsOwnUserNameIsRestrictedToItsCluster(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	const user = "system:karmada:agent:a:abc123"
 	cp, rights := tu.Shared(t), rbac.Agents(rbac.AgentOptions{}, user)
 	run(t, cp.Client, rights, rbac.RestrictAgents(rbac.RestrictOptions{}), rbac.WaitInForce(time.Minute, rights))
@@ -30,6 +32,8 @@ func TestAnAgentWithItsOwnUserNameIsRestrictedToItsCluster(t *testing.T) {
 }
 
 func TestARestrictedAgentWritesOnlyWhatIsItsOwn(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	cp := tu.Shared(t)
 	// As `karmadactl register` makes them, and with the right to events.k8s.io that a later Karmada may add.
 	cp.Create(t, tu.AgentObjects(t, "a")...)

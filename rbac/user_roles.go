@@ -6,10 +6,12 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -29,12 +31,21 @@ type UserRoleOptions struct {
 // UserRoles returns three tasks that, once run, keep the roles which Karmada's
 // installers make for its users. karmada-view and karmada-edit add Karmada's kinds to
 // the built-in view and edit, and cluster-proxy-admin lets system:admin reach members
-// through Karmada. Those of any installer are left unwritten if their rules are the same.
+// through Karmada. The tasks only add rules, so that one which a newer Karmada has put
+// in a role stays. A role of any installer is left unwritten if it lacks nothing.
 func UserRoles(opts UserRoleOptions) []workflow.Task {
 	return []workflow.Task{
-		workflow.Objects(ViewRoleTask, aggregated("view", opts.View, "get", "list", "watch")),
-		workflow.Objects(EditRoleTask, aggregated("edit", opts.Edit, "create", "update", "patch", "delete", "deletecollection")),
+		workflow.Objects(ViewRoleTask, aggregated("view", opts.View, "get", "list", "watch")).BeforeUpdate(keepRules),
+		workflow.Objects(EditRoleTask, aggregated("edit", opts.Edit, "create", "update", "patch", "delete", "deletecollection")).BeforeUpdate(keepRules),
 		proxyAdmin(opts.ProxyAdmin),
+	}
+}
+
+// keepRules has a role gain the declared rules that it lacks, and lose none.
+func keepRules(live, next workflow.Object) {
+	if had, isRole := live.(*rbacv1.ClusterRole); isRole {
+		role := next.(*rbacv1.ClusterRole)
+		role.Rules = slices.Concat(had.Rules, rules.Merge(rules.Missing(had.Rules, role.Rules)))
 	}
 }
 
@@ -44,7 +55,7 @@ func aggregated(builtIn string, added []rbacv1.PolicyRule, verbs ...string) *rba
 		return rbacv1.PolicyRule{APIGroups: []string{apiGroup}, Resources: resources, Verbs: verbs}
 	}
 	withStatus := func(a, b string) []string { return []string{a, a + "/status", b, b + "/status"} }
-	role := clusterRole("karmada-"+builtIn, append([]rbacv1.PolicyRule{
+	role := roles.ClusterRole("karmada-"+builtIn, append([]rbacv1.PolicyRule{
 		on(karmada.AutoscalingGroup, withStatus("cronfederatedhpas", "federatedhpas")...),
 		on("multicluster.x-k8s.io", withStatus("serviceexports", "serviceimports")...),
 		on(karmada.NetworkingGroup, withStatus("multiclusteringresses", "multiclusterservices")...),
@@ -59,28 +70,28 @@ func aggregated(builtIn string, added []rbacv1.PolicyRule, verbs ...string) *rba
 // release's. It never writes to that one, since only its content says whose it is.
 func proxyAdmin(added []rbacv1.PolicyRule) workflow.Task {
 	named := func(name string) []workflow.Task {
-		granted := append([]rbacv1.PolicyRule{rule(karmada.ClusterGroup, "clusters/proxy", rbacv1.VerbAll)}, added...)
-		return []workflow.Task{workflow.Objects(ProxyAdminTask, grant("", name, user(karmada.AdminUser), granted...)...)}
+		granted := append([]rbacv1.PolicyRule{roles.Rule(karmada.ClusterGroup, "clusters/proxy", rbacv1.VerbAll)}, added...)
+		return []workflow.Task{workflow.Objects(ProxyAdminTask, roles.Grant("", name, roles.User(karmada.AdminUser), granted...)...).BeforeUpdate(keepRules)}
 	}
 	own := named(karmada.ProxyAdminRole)
 	return workflow.Computed(ProxyAdminTask, func(ctx context.Context, step *workflow.Step) ([]workflow.Task, error) {
-		api := request.Once(step.Client).RbacV1()
-		inv := newInventory()
-		if found, err := getInto(ctx, inv, rbacRef("ClusterRole", "", karmada.ProxyAdminRole), api.ClusterRoles().Get); found || err != nil {
+		role, err := api.Find[*rbacv1.ClusterRole](ctx, step.Client, "", karmada.ProxyAdminRole)
+		if role != nil || err != nil {
 			return own, err
 		}
-		if err := collect(ctx, inv, "ClusterRoleBinding", api.ClusterRoleBindings().List); err != nil && !apierrors.IsForbidden(err) {
-			return nil, err
-		}
-		for _, ref := range sortedRefs(inv.bindings) {
-			if !strings.HasSuffix(ref.Name, "-"+karmada.ProxyAdminRole) {
-				continue
+		var candidates []string
+		err = api.List(ctx, step.Client, "", metav1.ListOptions{}, func(binding *rbacv1.ClusterRoleBinding) {
+			if strings.HasSuffix(binding.Name, "-"+karmada.ProxyAdminRole) {
+				candidates = append(candidates, binding.Name)
 			}
-			preview, err := step.Preview(ctx, named(ref.Name))
+		})
+		slices.Sort(candidates)
+		for _, name := range candidates {
+			preview, err := step.Preview(ctx, named(name))
 			if err == nil && !slices.ContainsFunc(preview.Entries, func(e workflow.Entry) bool { return e.Action != workflow.Unchanged }) {
-				return named(ref.Name), nil
+				return named(name), nil
 			}
 		}
-		return own, nil
-	}, own...)
+		return own, err
+	}, own...).WithPermissions(listBindingsPermission)
 }

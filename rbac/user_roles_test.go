@@ -34,6 +34,7 @@ func installersRoles(label, annotations, proxyName, proxyUser string) string {
 }
 
 func TestEachInstallersUserRolesAreAdoptedWithoutAWrite(t *testing.T) {
+	t.Parallel()
 	const autoupdate = `rbac.authorization.kubernetes.io/autoupdate: "true"`
 	for installer, text := range map[string]string{
 		"karmadactl and the operator": installersRoles(`kubernetes.io/bootstrapping: rbac-defaults, karmada.io/system: "true"`, autoupdate, "cluster-proxy-admin", "system:admin"),
@@ -51,6 +52,7 @@ func TestEachInstallersUserRolesAreAdoptedWithoutAWrite(t *testing.T) {
 }
 
 func TestSomeoneElsesProxyRoleIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.Create(t, tu.ParseObjects(t, installersRoles("a: b", "", "team-cluster-proxy-admin", "team"))...)
 	report := run(t, cp.Client, rbac.UserRoles(rbac.UserRoleOptions{})...).String()
@@ -59,6 +61,7 @@ func TestSomeoneElsesProxyRoleIsLeftAlone(t *testing.T) {
 }
 
 func TestUserRolesCanBeExtendedAndReachTheBuiltInOnes(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	widgets := func(verb string) []rbacv1.PolicyRule {
 		return []rbacv1.PolicyRule{{APIGroups: []string{"example.karmada.io"}, Resources: []string{"widgets"}, Verbs: []string{verb}}}
@@ -73,4 +76,23 @@ func TestUserRolesCanBeExtendedAndReachTheBuiltInOnes(t *testing.T) {
 		rbac.WaitInForce(time.Minute, rbac.Grant("expected", editor, []workflow.Permission{
 			{Verb: "get", Group: "example.karmada.io", Resource: "widgets"}, {Verb: "create", Group: "policy.karmada.io", Resource: "propagationpolicies"},
 		})))
+}
+
+func TestARuleThatANewerKarmadaAddsStays(t *testing.T) {
+	t.Parallel()
+	const newer = "rules: [{verbs: [get], apiGroups: [apps.karmada.io], resources: [novelties]}, "
+	for _, proxyName := range []string{"cluster-proxy-admin", "karmada-cluster-proxy-admin"} {
+		cp := tu.Shared(t)
+		cp.Create(t, tu.ParseObjects(t, strings.ReplaceAll(installersRoles("a: b", "", proxyName, "system:admin"), "rules: [", newer))...)
+		tu.Equal(t, run(t, cp.Client, rbac.UserRoles(rbac.UserRoleOptions{})...).Changed(), false)
+
+		// It also stays when the role gains a rule that it lacks.
+		widgets := []rbacv1.PolicyRule{{APIGroups: []string{"example.karmada.io"}, Resources: []string{"widgets"}, Verbs: []string{"get"}}}
+		report := run(t, cp.Client, rbac.UserRoles(rbac.UserRoleOptions{View: widgets, Edit: widgets, ProxyAdmin: widgets})...).String()
+		tu.Contains(t, report, "karmada-view updated\n    + allow get on widgets", "karmada-edit updated\n    + allow get on widgets")
+		for _, name := range []string{"karmada-view", "karmada-edit", proxyName} {
+			role := tu.Must(cp.Client.RbacV1().ClusterRoles().Get(t.Context(), name, metav1.GetOptions{}))(t)
+			tu.Equal(t, role.Rules[0].Resources, []string{"novelties"})
+		}
+	}
 }

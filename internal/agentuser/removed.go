@@ -4,14 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -29,14 +28,9 @@ var ReadPermission = workflow.Permission{Verb: "get", Group: rbacv1.GroupName, R
 
 // WritePermissions returns what [Remember] and [Removed.Forget] need. Holding the Mark itself saves the caller from needing escalate.
 func WritePermissions() []workflow.Permission {
-	needs := []workflow.Permission{Mark}
-	for _, resource := range []string{"clusterroles", "clusterrolebindings"} {
-		for verb, name := range map[string]string{"create": "", "get": RecordName, "update": RecordName} {
-			needs = append(needs, workflow.Permission{Verb: verb, Group: rbacv1.GroupName, Resource: resource, Name: name})
-		}
-	}
-	slices.SortFunc(needs, func(a, b workflow.Permission) int { return strings.Compare(a.String(), b.String()) })
-	return needs
+	return slices.Concat([]workflow.Permission{Mark},
+		api.Needs[*rbacv1.ClusterRole]("", "", "create"), api.Needs[*rbacv1.ClusterRole]("", RecordName, "get", "update"),
+		api.Needs[*rbacv1.ClusterRoleBinding]("", "", "create"), api.Needs[*rbacv1.ClusterRoleBinding]("", RecordName, "get", "update"))
 }
 
 // MarkRule returns the rule that marks these users. With none, it marks all.
@@ -48,7 +42,7 @@ func MarkRule(users ...string) rbacv1.PolicyRule {
 // From a removal until the next admission, it also has the cluster's own name.
 type Removed map[string][]string
 
-// RemovedIn reads the rules of the record.
+// RemovedIn reads the rules of the record. It ignores wildcards, and any other rule.
 func RemovedIn(rules []rbacv1.PolicyRule) Removed {
 	removed := Removed{}
 	for _, rule := range rules {
@@ -61,8 +55,8 @@ func RemovedIn(rules []rbacv1.PolicyRule) Removed {
 
 // ReadRemoved reads the record. Most control planes have none.
 func ReadRemoved(ctx context.Context, client kubernetes.Interface) (Removed, error) {
-	role, found, err := get(ctx, ref("ClusterRole", "", RecordName), request.Once(client).RbacV1().ClusterRoles().Get)
-	if !found {
+	role, err := api.Find[*rbacv1.ClusterRole](ctx, client, "", RecordName)
+	if role == nil {
 		return Removed{}, err
 	}
 	return RemovedIn(role.Rules), nil

@@ -1,5 +1,5 @@
 // Package clusters reads Karmada's own API through a plain Kubernetes client, so
-// that the library need not import Karmada.
+// that the library need not import Karmada. It uses workflow.
 package clusters
 
 import (
@@ -53,28 +53,38 @@ func (c Cluster) Ready() metav1.Condition {
 	return metav1.Condition{Type: "Ready", Status: metav1.ConditionUnknown}
 }
 
-type clusterList struct {
+type page[T any] struct {
 	metav1.ListMeta `json:"metadata"`
-	Items           []Cluster `json:"items"`
+	Items           []T `json:"items"`
 }
 
-// List returns every Cluster by name.
-func List(ctx context.Context, client kubernetes.Interface) (map[string]Cluster, error) {
-	fetch := func(ctx context.Context, opts metav1.ListOptions) (*clusterList, error) {
-		return request.GetJSON[clusterList](ctx, client, func(r *rest.Request) {
-			r.AbsPath(clustersPath).Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
+// list visits every item at a URL that build sets, with retries and in pages. It may visit an item twice.
+func list[T any](ctx context.Context, client kubernetes.Interface, ref workflow.Ref, build func(*rest.Request), visit func(T)) error {
+	fetch := func(ctx context.Context, opts metav1.ListOptions) (*page[T], error) {
+		return request.GetJSON[page[T]](ctx, client, func(r *rest.Request) {
+			build(r.Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue))
 		})
 	}
-	clusters := map[string]Cluster{}
-	err := workflow.Do(ctx, "list", clusterRef(""), func() error {
-		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *clusterList) bool {
-			for _, cluster := range page.Items {
-				// They are most of what a fleet would hold in memory.
-				cluster.ManagedFields = nil
-				clusters[cluster.Name] = cluster
+	return workflow.Do(ctx, "list", ref, func() error {
+		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *page[T]) bool {
+			for _, item := range page.Items {
+				visit(item)
 			}
 			return true
 		})
+	})
+}
+
+// at builds the request for a path.
+func at(path ...string) func(*rest.Request) { return func(r *rest.Request) { r.AbsPath(path...) } }
+
+// List returns every Cluster by name.
+func List(ctx context.Context, client kubernetes.Interface) (map[string]Cluster, error) {
+	clusters := map[string]Cluster{}
+	err := list(ctx, client, Ref(""), at(clustersPath), func(cluster Cluster) {
+		// They are most of what a fleet would hold in memory.
+		cluster.ManagedFields = nil
+		clusters[cluster.Name] = cluster
 	})
 	if err != nil {
 		return nil, notServed(err)
@@ -86,7 +96,7 @@ func List(ctx context.Context, client kubernetes.Interface) (map[string]Cluster,
 // has none. The Cluster API can be missing for a moment, which shows nothing, and so is [ErrNotServed].
 func Get(ctx context.Context, client kubernetes.Interface, name string) (cluster *Cluster, err error) {
 	err = workflow.Do(ctx, "get", Ref(name), func() (err error) {
-		cluster, err = request.GetJSON[Cluster](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath, name) })
+		cluster, err = request.GetJSON[Cluster](ctx, client, at(clustersPath, name))
 		return err
 	})
 	switch {
@@ -96,6 +106,27 @@ func Get(ctx context.Context, client kubernetes.Interface, name string) (cluster
 		return nil, nil
 	}
 	return nil, notServed(err)
+}
+
+// Named returns at least the Clusters of these names.
+func Named(ctx context.Context, client kubernetes.Interface, names []string) (map[string]Cluster, error) {
+	// A Cluster is about 8 KB, so a few gets beat a list of a large fleet.
+	const maxGets = 10
+	// A fake clientset has no Clusters, and cannot list them.
+	if len(names) > maxGets && !request.IsFake(client) {
+		return List(ctx, client)
+	}
+	found := map[string]Cluster{}
+	for _, name := range names {
+		cluster, err := Get(ctx, client, name)
+		if err != nil {
+			return nil, err
+		}
+		if cluster != nil {
+			found[name] = *cluster
+		}
+	}
+	return found, nil
 }
 
 // ErrAlreadyMember means that a cluster's membership rules out an agent of the name.
@@ -148,13 +179,11 @@ func Patch(ctx context.Context, client kubernetes.Interface, name string, patch 
 
 // Probe asks for one Cluster, once, and returns the server's own answer.
 func Probe(ctx context.Context, client kubernetes.Interface) error {
-	_, err := request.GetJSON[clusterList](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath).Param("limit", "1").MaxRetries(0) })
+	_, err := request.GetJSON[page[Cluster]](ctx, client, func(r *rest.Request) { r.AbsPath(clustersPath).Param("limit", "1").MaxRetries(0) })
 	return notServed(err)
 }
 
 // Ref names a Cluster.
-func Ref(name string) workflow.Ref { return clusterRef(name) }
-
-func clusterRef(name string) workflow.Ref {
+func Ref(name string) workflow.Ref {
 	return workflow.Ref{Group: karmada.ClusterGroup, Resource: "clusters", Kind: "Cluster", Name: name}
 }

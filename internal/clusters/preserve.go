@@ -2,9 +2,7 @@ package clusters
 
 import (
 	"context"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -77,26 +75,13 @@ func managedObjects(ctx context.Context, member kubernetes.Interface, kind schem
 	if i < 0 {
 		return objects, err
 	}
-	root := "/apis"
-	if kind.Group == "" {
-		root = "/api"
+	build := func(r *rest.Request) {
+		r.AbsPath(pathOf(kind.GroupVersion()), resources[i].Name).Param("labelSelector", managedLabel+"=true").
+			SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json")
 	}
-	fetch := func(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
-		return request.GetJSON[metav1.PartialObjectMetadataList](ctx, member, func(r *rest.Request) {
-			r.AbsPath(path.Join(root, kind.Group, kind.Version, resources[i].Name)).
-				SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json").
-				Param("labelSelector", managedLabel+"=true").Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
-		})
-	}
-	err = workflow.Do(ctx, "list", workflow.Ref{Group: kind.Group, Resource: resources[i].Name}, func() error {
-		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *metav1.PartialObjectMetadataList) bool {
-			for _, obj := range page.Items {
-				objects[objectName{obj.Namespace, obj.Name}] = obj.Annotations[workAnnotation]
-			}
-			return true
-		})
+	return objects, list(ctx, member, workflow.Ref{Group: kind.Group, Resource: resources[i].Name}, build, func(obj metav1.PartialObjectMetadata) {
+		objects[objectName{obj.Namespace, obj.Name}] = obj.Annotations[workAnnotation]
 	})
-	return objects, err
 }
 
 // Spare changes the Works so that deleting them takes only what [Workloads] names.
@@ -109,7 +94,7 @@ func Spare(ctx context.Context, client kubernetes.Interface, works []Work) error
 		}
 		// An agent may update its Works, and not patch them.
 		err := workflow.Do(ctx, "update", work.Ref(), func() error {
-			live, err := request.GetJSON[unstructured.Unstructured](ctx, client, func(r *rest.Request) { r.AbsPath(work.Path()) })
+			live, err := request.GetJSON[unstructured.Unstructured](ctx, client, at(work.Path()))
 			if err != nil {
 				return err
 			}

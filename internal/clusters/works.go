@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
@@ -77,28 +75,12 @@ func worksPath(namespace string) string {
 	return "/apis/" + karmada.WorkGroup + "/v1alpha1/namespaces/" + namespace + "/works"
 }
 
-type workList struct {
-	metav1.ListMeta `json:"metadata"`
-	Items           []Work `json:"items"`
-}
-
 // Works returns a cluster's Works by name. A server that does not serve Works does not show that there are none, so that is an error.
 func Works(ctx context.Context, client kubernetes.Interface, cluster string) ([]Work, error) {
 	namespace := karmada.ExecutionPrefix + cluster
-	fetch := func(ctx context.Context, opts metav1.ListOptions) (*workList, error) {
-		return request.GetJSON[workList](ctx, client, func(r *rest.Request) {
-			r.AbsPath(worksPath(namespace)).Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue)
-		})
-	}
 	byName := map[string]Work{}
-	err := workflow.Do(ctx, "list", Work{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}.Ref(), func() error {
-		return request.EachPage(ctx, fetch, metav1.ListOptions{}, func(page *workList) bool {
-			for _, work := range page.Items {
-				byName[work.Name] = work
-			}
-			return true
-		})
-	})
+	ref := Work{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}.Ref()
+	err := list(ctx, client, ref, at(worksPath(namespace)), func(work Work) { byName[work.Name] = work })
 	if errors.Is(err, request.ErrFake) {
 		return nil, nil
 	}
@@ -157,7 +139,7 @@ func DeleteWork(ctx context.Context, client kubernetes.Interface, work Work) err
 
 // Delete deletes the Cluster with this name and UID, if it is still there.
 func Delete(ctx context.Context, client kubernetes.Interface, name string, uid types.UID) error {
-	return deleteAt(ctx, client, clustersPath+"/"+name, clusterRef(name), uid)
+	return deleteAt(ctx, client, clustersPath+"/"+name, Ref(name), uid)
 }
 
 func deleteAt(ctx context.Context, client kubernetes.Interface, path string, ref workflow.Ref, uid types.UID) error {

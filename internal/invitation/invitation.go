@@ -1,5 +1,5 @@
-// Package invitation is the stored form of an invitation, which the invite
-// package writes and doctor reads.
+// Package invitation is the stored form of invitations and of certificates, which
+// the invite package writes, and fleet and doctor read. It uses workflow.
 package invitation
 
 import (

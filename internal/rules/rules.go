@@ -8,117 +8,104 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/component-helpers/auth/rbac/validation"
 )
 
-// Atom is one verb on one resource, or on one URL.
-type Atom struct {
-	Verb, Group, Resource string
-	// Named tells a rule for the empty name, which allows little, from a rule for every name.
-	Named bool
-	Name  string
-	URL   string
-}
-
-// Expand returns what the rules allow, sorted and without repeats.
-func Expand(rules []rbacv1.PolicyRule) []Atom {
-	var atoms []Atom
-	for _, r := range rules {
-		names := r.ResourceNames
-		if len(names) == 0 {
-			names = []string{""}
-		}
-		for _, verb := range r.Verbs {
-			for _, url := range r.NonResourceURLs {
-				atoms = append(atoms, Atom{Verb: verb, URL: url})
-			}
-			for _, group := range r.APIGroups {
-				for _, resource := range r.Resources {
-					for _, name := range names {
-						atoms = append(atoms, Atom{Verb: verb, Group: group, Resource: resource, Named: len(r.ResourceNames) > 0, Name: name})
-					}
-				}
-			}
-		}
+// One returns the rule for one verb on one resource. The empty name stands for every name.
+func One(verb, group, resource, name string) rbacv1.PolicyRule {
+	rule := rbacv1.PolicyRule{Verbs: []string{verb}, APIGroups: []string{group}, Resources: []string{resource}}
+	if name != "" {
+		rule.ResourceNames = []string{name}
 	}
-	slices.SortFunc(atoms, compare)
-	return slices.Compact(atoms)
+	return rule
 }
 
-func compare(a, b Atom) int {
-	named := func(a Atom) int {
-		if a.Named {
-			return 1
-		}
-		return 0
-	}
-	return cmp.Or(cmp.Compare(a.URL, b.URL), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource),
-		named(a)-named(b), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Verb, b.Verb))
+// Missing returns what want allows and have does not, as a rule for each verb and target. Wildcards in have count.
+func Missing(have, want []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+	_, missing := validation.Covers(have, want)
+	return missing
 }
 
-// Equal reports whether a and b allow the same. A wildcard equals only a wildcard.
+// Split returns a rule for each verb and target.
+func Split(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule { return Missing(nil, rules) }
+
+// Equal reports whether a and b allow the same.
 func Equal(a, b []rbacv1.PolicyRule) bool {
-	// Nearly every role is still as it was written, and this path allocates nothing.
-	identical := slices.EqualFunc(a, b, func(a, b rbacv1.PolicyRule) bool {
-		return slices.Equal(a.Verbs, b.Verbs) && slices.Equal(a.APIGroups, b.APIGroups) && slices.Equal(a.Resources, b.Resources) &&
-			slices.Equal(a.ResourceNames, b.ResourceNames) && slices.Equal(a.NonResourceURLs, b.NonResourceURLs)
-	})
-	return identical || slices.Equal(Expand(a), Expand(b))
+	// Nearly every role is still as it was written, and the first comparison allocates nothing.
+	return slices.EqualFunc(a, b, identical) || len(Missing(a, b))+len(Missing(b, a)) == 0
 }
 
-// Without returns the atoms of a that are not in b. Both come from Expand.
-func Without(a, b []Atom) []Atom {
-	return slices.DeleteFunc(slices.Clone(a), func(atom Atom) bool {
-		_, found := slices.BinarySearchFunc(b, atom, compare)
-		return found
+// Lists reports whether the rules spell out a rule of [One]. A wildcard that covers it does not count.
+func Lists(rules []rbacv1.PolicyRule, one rbacv1.PolicyRule) bool {
+	return slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
+		sameNames := len(rule.ResourceNames)+len(one.ResourceNames) == 0 || len(one.ResourceNames) > 0 && slices.Contains(rule.ResourceNames, one.ResourceNames[0])
+		return sameNames && slices.Contains(rule.Verbs, one.Verbs[0]) && slices.Contains(rule.APIGroups, one.APIGroups[0]) && slices.Contains(rule.Resources, one.Resources[0])
 	})
 }
 
-// Describe returns a line for each target of the sorted atoms, such as
-// "get, list on leases.coordination.k8s.io".
-func Describe(atoms []Atom) []string {
-	var lines, verbs []string
-	for i, a := range atoms {
-		verbs = append(verbs, a.Verb)
-		if i+1 == len(atoms) || !atoms[i+1].sameTarget(a) {
-			lines = append(lines, strings.Join(verbs, ", ")+" on "+a.target())
-			verbs = nil
+func identical(a, b rbacv1.PolicyRule) bool {
+	return slices.Equal(a.Verbs, b.Verbs) && slices.Equal(a.APIGroups, b.APIGroups) && slices.Equal(a.Resources, b.Resources) &&
+		slices.Equal(a.ResourceNames, b.ResourceNames) && slices.Equal(a.NonResourceURLs, b.NonResourceURLs)
+}
+
+// byTarget returns, sorted, a rule for each URL, resource or named object, with all its verbs.
+func byTarget(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+	split := Split(rules)
+	slices.SortFunc(split, func(a, b rbacv1.PolicyRule) int {
+		return cmp.Or(compareTargets(a, b), slices.Compare(a.Verbs, b.Verbs))
+	})
+	var joined []rbacv1.PolicyRule
+	for _, rule := range slices.CompactFunc(split, identical) {
+		if last := len(joined) - 1; last >= 0 && compareTargets(joined[last], rule) == 0 {
+			joined[last].Verbs = append(joined[last].Verbs, rule.Verbs...)
+		} else {
+			joined = append(joined, rule)
 		}
+	}
+	return joined
+}
+
+func compareTargets(a, b rbacv1.PolicyRule) int {
+	return cmp.Or(slices.Compare(a.NonResourceURLs, b.NonResourceURLs), slices.Compare(a.APIGroups, b.APIGroups),
+		slices.Compare(a.Resources, b.Resources), slices.Compare(a.ResourceNames, b.ResourceNames))
+}
+
+// Lines returns a line for each target, sorted, such as "get, list on leases.coordination.k8s.io".
+func Lines(rules []rbacv1.PolicyRule) []string {
+	var lines []string
+	for _, rule := range byTarget(rules) {
+		line := strings.Join(rule.Verbs, ", ") + " on " + slices.Concat(rule.NonResourceURLs, rule.Resources)[0]
+		if group := cmp.Or(rule.APIGroups...); group != "" {
+			line += "." + group
+		}
+		for _, name := range rule.ResourceNames {
+			line += " named " + name
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }
 
-func (a Atom) sameTarget(b Atom) bool {
-	a.Verb = b.Verb
-	return a == b
-}
-
-func (a Atom) target() string {
-	target := a.URL + a.Resource
-	if a.Group != "" {
-		target += "." + a.Group
+// Merge returns few rules, in a stable order, that allow exactly the same. They share no memory with the given ones.
+func Merge(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+	// A rule for one name adds nothing to the same rule for every name.
+	needed := slices.DeleteFunc(Split(rules), func(rule rbacv1.PolicyRule) bool {
+		named := len(rule.ResourceNames) > 0
+		rule.ResourceNames = nil
+		return named && Lists(rules, rule)
+	})
+	var merged []rbacv1.PolicyRule
+	for _, rule := range byTarget(needed) {
+		at := slices.IndexFunc(merged, func(other rbacv1.PolicyRule) bool {
+			named := len(other.ResourceNames) > 0
+			other.ResourceNames = rule.ResourceNames
+			return named && identical(other, rule)
+		})
+		if at < 0 {
+			merged = append(merged, rule)
+		} else {
+			merged[at].ResourceNames = append(merged[at].ResourceNames, rule.ResourceNames...)
+		}
 	}
-	if a.Named {
-		target += " named " + a.Name
-	}
-	return target
-}
-
-// Uncovered returns the atoms of a that nothing in b allows, wildcards counted.
-// component-helpers' Covers would be one module more than the core may link, so a
-// test holds this to it instead.
-func Uncovered(a, b []Atom) []Atom {
-	return slices.DeleteFunc(slices.Clone(a), func(atom Atom) bool { return slices.ContainsFunc(b, atom.allowedBy) })
-}
-
-func (a Atom) allowedBy(b Atom) bool {
-	matches := func(have, want string) bool { return have == rbacv1.VerbAll || have == want }
-	if !matches(b.Verb, a.Verb) {
-		return false
-	}
-	if a.URL != "" || b.URL != "" {
-		return a.URL != "" && (a.URL == b.URL || strings.HasSuffix(b.URL, "*") && strings.HasPrefix(a.URL, strings.TrimRight(b.URL, "*")))
-	}
-	_, subresource, isSub := strings.Cut(a.Resource, "/")
-	return matches(b.Group, a.Group) && (matches(b.Resource, a.Resource) || isSub && b.Resource == "*/"+subresource) &&
-		(!b.Named || a.Named && a.Name == b.Name)
+	return merged
 }

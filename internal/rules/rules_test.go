@@ -1,55 +1,66 @@
 package rules_test
 
 import (
+	"strings"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/rules"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 )
 
-func TestUncoveredKnowsEveryWildcard(t *testing.T) {
-	have := rules.Expand([]rbacv1.PolicyRule{
+func TestMissingKnowsEveryWildcard(t *testing.T) {
+	have := []rbacv1.PolicyRule{
 		{APIGroups: []string{"*"}, Resources: []string{"*/status"}, Verbs: []string{"update"}},
 		{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{"a"}, Verbs: []string{"*"}},
 		{NonResourceURLs: []string{"/healthz/*"}, Verbs: []string{"get"}},
-	})
-	want := rules.Expand([]rbacv1.PolicyRule{
+	}
+	want := []rbacv1.PolicyRule{
 		{APIGroups: []string{"work.karmada.io"}, Resources: []string{"works", "works/status"}, Verbs: []string{"update"}},
 		{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{"a", "b"}, Verbs: []string{"get"}},
 		{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"list"}},
 		{NonResourceURLs: []string{"/healthz/etcd", "/metrics"}, Verbs: []string{"get"}},
-	})
-	tu.Equal(t, rules.Describe(rules.Uncovered(want, have)), []string{"list on secrets", "get on secrets named b", "update on works.work.karmada.io", "get on /metrics"})
+	}
+	tu.Equal(t, rules.Lines(rules.Missing(have, want)), []string{"list on secrets", "get on secrets named b", "update on works.work.karmada.io", "get on /metrics"})
 }
 
-func TestUncoveredAgreesWithKubernetes(t *testing.T) {
-	verbs := []string{"*", "get"}
-	resources := rbacv1.PolicyRule{Verbs: verbs, APIGroups: []string{"*", "", "apps"}, Resources: []string{"*", "pods", "pods/status", "*/status", "*/scale"}}
-	named := resources
-	named.ResourceNames = []string{"a", "b"}
-	atoms := rules.Expand([]rbacv1.PolicyRule{resources, named, {Verbs: verbs, NonResourceURLs: []string{"*", "/healthz", "/healthz/*", "/healthz/etcd"}}})
-	asRule := func(a rules.Atom) []rbacv1.PolicyRule {
-		if a.URL != "" {
-			return []rbacv1.PolicyRule{{Verbs: []string{a.Verb}, NonResourceURLs: []string{a.URL}}}
-		}
-		return rules.Fold([]rules.Atom{a})
-	}
-	for _, have := range atoms {
-		for _, want := range atoms {
-			if covered, _ := validation.Covers(asRule(have), asRule(want)); covered != (len(rules.Uncovered([]rules.Atom{want}, []rules.Atom{have})) == 0) {
-				t.Errorf("Kubernetes says that %+v covers %+v: %t", have, want, covered)
-			}
-		}
-	}
-}
-
-func TestFoldKeepsApartTargetsThatPrintAlike(t *testing.T) {
+func TestMergeKeepsApartTargetsThatPrintAlike(t *testing.T) {
 	given := []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"deployments.apps"}, Verbs: []string{"delete"}},
 		{APIGroups: []string{"apps"}, Resources: []string{"deployments"}, Verbs: []string{"get"}},
 	}
-	tu.Equal(t, rules.Fold(rules.Expand(given)), given)
+	tu.Equal(t, rules.Merge(given), given)
+}
+
+func on(resource, verbs string, names ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: strings.Fields(verbs), ResourceNames: names}
+}
+
+func TestMergeGivesOneFormToRulesThatAllowTheSame(t *testing.T) {
+	given := []rbacv1.PolicyRule{on("secrets", "patch get", "b"), on("pods", "get list", "a"), on("secrets", "get patch get", "a"), on("pods", "get")}
+	want := []rbacv1.PolicyRule{on("pods", "get"), on("pods", "list", "a"), on("secrets", "get patch", "a", "b")}
+	tu.Equal(t, rules.Merge(given), want)
+	tu.Equal(t, rules.Merge(want), want)
+}
+
+func TestEqualAndLists(t *testing.T) {
+	for name, c := range map[string]struct {
+		rules        []rbacv1.PolicyRule
+		equal, lists bool
+	}{
+		"identical":  {[]rbacv1.PolicyRule{on("pods", "get", "a")}, true, true},
+		"repeated":   {[]rbacv1.PolicyRule{on("pods", "get get", "a"), on("pods", "get", "a")}, true, true},
+		"more names": {[]rbacv1.PolicyRule{on("pods", "get", "a", "b")}, false, true},
+		"every name": {[]rbacv1.PolicyRule{on("pods", "get")}, false, false},
+		"empty name": {[]rbacv1.PolicyRule{on("pods", "get", "")}, false, false},
+		"wildcard":   {[]rbacv1.PolicyRule{on("pods", "*", "a")}, false, false},
+		"nothing":    {nil, false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			one := rules.One("get", "", "pods", "a")
+			tu.Equal(t, rules.Equal(c.rules, []rbacv1.PolicyRule{one}), c.equal)
+			tu.Equal(t, rules.Lists(c.rules, one), c.lists)
+		})
+	}
 }

@@ -1,4 +1,4 @@
-package rbac
+package roles
 
 import (
 	"fmt"
@@ -13,8 +13,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 )
 
-// agentPolicy knows an agent by its user name, so it holds however the agent got its rights.
-var agentPolicy = sync.OnceValue(func() policy {
+// Restriction returns the policy that holds each agent to its own objects. It knows an agent by its
+// user name, so it holds however the agent got its rights.
+var Restriction = sync.OnceValue(func() Policy {
 	is := func(resource string) string { return "request.resource.resource == " + celString(resource) }
 	resources := []admissionv1.NamedRuleWithOperations{
 		match(coordinationv1.GroupName, []string{"leases"}, admissionv1.Create, admissionv1.Update),
@@ -23,10 +24,10 @@ var agentPolicy = sync.OnceValue(func() policy {
 		// This one is for the probe alone.
 		match(rbacv1.GroupName, []string{"clusterroles"}, admissionv1.Create),
 	}
-	when := fmt.Sprintf(`request.userInfo.?username.orValue("").startsWith(%s) && !(%s)`, celString(agentUserPrefix), is("clusterroles"))
+	when := fmt.Sprintf(`request.userInfo.?username.orValue("").startsWith(%s) && !(%s)`, celString(karmada.AgentUserPrefix), is("clusterroles"))
 	leaderLease := celString(karmada.LeaderLeasePrefix + anyCluster)
 	variables := []admissionv1.Variable{
-		{Name: "_cluster", Expression: fmt.Sprintf(`request.userInfo.?username.orValue("").replace(%s, "", 1).split(":")[0]`, celString(agentUserPrefix))},
+		{Name: "_cluster", Expression: fmt.Sprintf(`request.userInfo.?username.orValue("").replace(%s, "", 1).split(":")[0]`, celString(karmada.AgentUserPrefix))},
 		{Name: "_name", Expression: `string(object.metadata.name)`},
 	}
 	return newPolicy("karmada-bootstrap-restrict-agents", resources, when, variables,

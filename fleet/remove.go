@@ -1,4 +1,4 @@
-package invite
+package fleet
 
 import (
 	"cmp"
@@ -8,13 +8,26 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
+)
+
+// The names of this package's tasks.
+const (
+	RemoveTask = "remove-members"
+	PruneTask  = "prune-agents"
 )
 
 // ErrUnknown is the error of [Remove] for a name that is no member's, and never was.
@@ -58,11 +71,11 @@ func Remove(opts RemoveOptions, names ...string) workflow.Task {
 	if opts.DeleteWorkloads && !opts.DeleteCluster {
 		return workflow.Invalid(RemoveTask, errors.New("workloads can only be deleted with their Cluster"))
 	}
-	needs = slices.Concat(needs, agentuser.WritePermissions(), allow("list delete", tokenSecrets), allow("list", clusters.Ref("")))
+	needs = slices.Concat(needs, agentuser.WritePermissions(), api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", "list", "delete"), ListPermissions(ClusterPart))
 	if opts.DeleteCluster {
-		needs = slices.Concat(needs, allow("get list delete", clusters.Ref("")), allowOn("list", karmada.WorkGroup, "works"), leasePermissions())
+		needs = slices.Concat(needs, roles.Needs("get delete", karmada.ClusterGroup, "clusters"), roles.Needs("list", karmada.WorkGroup, "works"), leasePermissions())
 	}
-	given := distinct(names)
+	given := bulk.Distinct(names)
 	names = make([]string, len(given))
 	for i, name := range given {
 		names[i], _ = agentuser.Split(name)
@@ -78,7 +91,7 @@ func Remove(opts RemoveOptions, names ...string) workflow.Task {
 			return errors.Join(usersErr, listErr)
 		}
 		// Invitations go first, so that nobody gets a certificate for rights that are about to go.
-		cancelErr := cancel(ctx, step, invitations)
+		cancelErr := invitation.Cancel(ctx, step, invitations)
 		// The record comes next, so that a loop which reconciles the rights does not put them back.
 		if usersErr == nil {
 			usersErr = agentuser.Remember(ctx, step, users...)
@@ -104,18 +117,18 @@ func Remove(opts RemoveOptions, names ...string) workflow.Task {
 	}).WithPermissions(needs...)
 }
 
-func invitationsOf(ctx context.Context, step *workflow.Step, names []string) ([]stored, error) {
-	all, err := listTokens(ctx, step.Client, onlyInvitations)
+func invitationsOf(ctx context.Context, step *workflow.Step, names []string) ([]invitation.Stored, error) {
+	all, err := invitation.List(ctx, step.Client, invitation.ClusterLabel)
 	if err != nil {
 		return nil, fmt.Errorf("any invitation of these names is still good: %w", err)
 	}
 	wanted := sets.New(names...)
-	return slices.DeleteFunc(all, func(s stored) bool { return !wanted.Has(s.cluster) }), nil
+	return slices.DeleteFunc(all, func(s invitation.Stored) bool { return !wanted.Has(s.Cluster) }), nil
 }
 
 // usersToRemove returns what to record of each cluster: its name, Karmada's user name, and last the user that a restore is to pick.
 // given has the names as the caller gave them, and names their clusters.
-func usersToRemove(ctx context.Context, step *workflow.Step, given, names []string, invitations []stored) ([]string, error) {
+func usersToRemove(ctx context.Context, step *workflow.Step, given, names []string, invitations []invitation.Stored) ([]string, error) {
 	removed, err := agentuser.ReadRemoved(ctx, step.Client)
 	if err != nil {
 		return nil, err
@@ -137,21 +150,110 @@ func usersToRemove(ctx context.Context, step *workflow.Step, given, names []stri
 		}
 		users = append(users, cluster, rbac.AgentUser(cluster), cmp.Or(named, holder, rbac.AgentUser(cluster)))
 	}
-	for _, invitation := range invitations {
-		unknown.Delete(invitation.cluster)
+	for _, s := range invitations {
+		unknown.Delete(s.Cluster)
 	}
 	if unknown.Len() == 0 {
 		return users, nil
 	}
-	agents, err := rbac.ListAgents(ctx, step.Client)
+	members, err := List(ctx, step.Client, RightsPart, ClusterPart)
+	// A name that has rights can be removed while the Cluster API is down.
+	if unread := (Unread{}); errors.As(err, &unread) && unread[RightsPart] != nil {
+		return nil, unread[RightsPart]
+	}
+	for _, m := range members {
+		if m.Rights != nil {
+			unknown.Delete(m.Name)
+		}
+	}
+	if unknown.Len() > 0 {
+		return nil, fmt.Errorf("cluster %s: %w", bulk.Some(sets.List(unknown)), ErrUnknown)
+	}
+	return users, nil
+}
+
+// goneCluster is a Cluster that may be deleted, with the workloads that go with it.
+type goneCluster struct {
+	clusters.Cluster
+	workloads []string
+}
+
+func (o RemoveOptions) clustersToDelete(ctx context.Context, step *workflow.Step, names []string) ([]goneCluster, error) {
+	if !o.DeleteCluster {
+		return nil, nil
+	}
+	registered, err := clusters.Named(ctx, step.Client, names)
 	if err != nil {
 		return nil, err
 	}
-	for _, agent := range agents {
-		unknown.Delete(agent.Name)
+	var (
+		gone     []goneCluster
+		problems []error
+	)
+	const maxProblems = 10
+	for _, name := range names {
+		cluster, exists := registered[name]
+		if !exists || cluster.DeletionTimestamp != nil {
+			continue
+		}
+		workloads, err := o.checkGone(ctx, step, cluster)
+		if err == nil {
+			gone = append(gone, goneCluster{cluster, workloads})
+			continue
+		}
+		problems = append(problems, err)
+		if len(problems) == maxProblems || ctx.Err() != nil {
+			break
+		}
 	}
-	if unknown.Len() > 0 {
-		return nil, fmt.Errorf("cluster %s: %w", some(sets.List(unknown)), ErrUnknown)
+	return gone, errors.Join(problems...)
+}
+
+func (o RemoveOptions) checkGone(ctx context.Context, step *workflow.Step, cluster clusters.Cluster) ([]string, error) {
+	if cluster.Spec.SyncMode != karmada.PullMode {
+		return nil, fmt.Errorf("cluster %s: it is not in Pull mode; use `karmadactl unjoin`", cluster.Name)
 	}
-	return users, nil
+	// Karmada waits for a Ready member's agent to delete its Works, which it cannot once its rights are gone.
+	if cluster.Ready().Status == metav1.ConditionTrue {
+		return nil, fmt.Errorf("cluster %s: %w", cluster.Name, ErrStillReady)
+	}
+	works, err := clusters.Works(ctx, step.Client, cluster.Name)
+	if err != nil {
+		return nil, err
+	}
+	workloads := clusters.Workloads(works...)
+	if o.DeleteWorkloads {
+		return workloads, nil
+	}
+	return nil, clusters.RefuseWorkloads(cluster.Name, workloads)
+}
+
+func deleteClusters(ctx context.Context, step *workflow.Step, gone []goneCluster) error {
+	for _, cluster := range gone {
+		if !step.DryRun {
+			if err := clusters.Delete(ctx, step.Client, cluster.Name, cluster.UID); err != nil {
+				return err
+			}
+		}
+		entry := workflow.Entry{Ref: clusters.Ref(cluster.Name), Action: workflow.Deleted}
+		for _, workload := range cluster.workloads {
+			entry.Diff = append(entry.Diff, "- "+workload)
+		}
+		step.Record(entry)
+	}
+	return nil
+}
+
+func awaitGone(ctx context.Context, step *workflow.Step, names []string, timeout time.Duration) error {
+	return request.Poll(ctx, timeout, func(ctx context.Context) error {
+		registered, err := clusters.Named(ctx, step.Client, names)
+		if err != nil {
+			return request.Stop(err)
+		}
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return registered[name].Name == "" })
+		if len(names) == 0 {
+			return nil
+		}
+		return fmt.Errorf("cluster %s is still being deleted; check that karmada-controller-manager runs, and that karmada-scheduler can move its workloads elsewhere", bulk.Some(names))
+	})
 }
