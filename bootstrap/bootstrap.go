@@ -34,8 +34,7 @@ type Config struct {
 	// Info names the endpoint and the CA. Beside ClusterInfo, either or both may be empty.
 	Info clusterinfo.Info
 	// ClusterInfo has the default for what Info leaves empty; see clusterinfo.Publish.
-	ClusterInfo  *clusterinfo.Options
-	KeepEndpoint bool // OLD
+	ClusterInfo *clusterinfo.Options
 
 	// Generator, if empty, is the mode that the control plane has recorded, or
 	// rbac.Confined where there is none.

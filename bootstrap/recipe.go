@@ -84,9 +84,6 @@ func (c Config) agents() workflow.Task {
 // a check that the server has the rest, which goes before the first write.
 func (c Config) clusterInfo() (check []workflow.Task, publish workflow.Task) {
 	const name = clusterinfo.PublishTask
-	if c.KeepEndpoint { // OLD
-		c.Info, c.ClusterInfo = clusterinfo.Info{}, &clusterinfo.Options{Default: c.Info} // OLD
-	} // OLD
 	inner := []workflow.Task{clusterinfo.Publish(c.Info, c.ClusterInfo)}
 	declared := inner
 	if rules := c.AgentRules.String(); rules != "" {

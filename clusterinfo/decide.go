@@ -101,17 +101,15 @@ func (d *decision) endpoint() string {
 func (d *decision) ca(endpoint string) []byte {
 	own, published := d.Default.CA, d.published.CA
 	wasDefault := d.annotations[defaultCAAnnotation] == pinsOf(published)
-	// The run's client has just verified the server with its own CA. That says
-	// something for members only if no gateway of its own can be in between.
-	sameWay := hostPort(d.Default.Server) == hostPort(endpoint)
 	switch {
 	case len(d.chosen.CA) > 0:
 		return d.chosen.CA
 	case len(own) == 0:
 		return published
-	case len(published) == 0, d.ResetCA, holdsCA(own, published),
-		sameWay && !holdsCA(published, own),
-		wasDefault && (sameWay || reach.Of(d.Default.Server) == reach.InCluster):
+	case len(published) == 0, d.ResetCA, holdsCA(own, published):
+		return own
+	// The run's client has just verified the members' endpoint with its own CA.
+	case hostPort(d.Default.Server) == hostPort(endpoint) && (wasDefault || !holdsCA(published, own)):
 		return own
 	}
 	return published

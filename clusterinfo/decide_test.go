@@ -79,7 +79,7 @@ func TestWhatIsPublishedAfterSeveralWriters(t *testing.T) {
 		"nor does one that the system trusts":                   {[]writer{plain(live, ca), plain(gateway, nil)}, live, ca, true},
 		"nor does its CA come in through a bundle":              {[]writer{plain(live, ca), plain(live, slices.Concat(ca, gateways)), plain(gateway, gateways)}, live, slices.Concat(ca, gateways), true},
 		"a first CA is the run's own":                           {[]writer{names(info{Server: balancer}, own)}, balancer, ca, false},
-		"a default CA follows a run in the cluster":             {[]writer{names(info{Server: balancer}, info{Server: inCluster, CA: ca}), plain(inCluster, next)}, balancer, next, false},
+		"a run elsewhere keeps even a default CA":               {[]writer{names(info{Server: balancer}, info{Server: inCluster, CA: ca}), plain(inCluster, next)}, balancer, ca, true},
 		"a default CA follows a wider bundle anywhere":          {[]writer{names(info{Server: balancer}, own), plain(live, slices.Concat(ca, next))}, balancer, slices.Concat(ca, next), false},
 		"naming a default makes it a choice":                    {[]writer{plain(balancer, ca), names(info{Server: balancer}, own), plain(live, ca)}, balancer, ca, false},
 		"a hand's edit of a default stays":                      {[]writer{plain(live, ca), installer(balancer, ca), plain(live, ca)}, balancer, ca, false},

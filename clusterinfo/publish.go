@@ -17,15 +17,13 @@ import (
 type Options struct {
 	// Default, such as [DefaultFrom] gives, is for what nobody has chosen. Either field may be empty.
 	//
-	// A default fills in what is neither chosen nor published. Its endpoint replaces an in-cluster name,
-	// or an earlier default that reaches no further, unless it comes with another CA. Its CA replaces a part
-	// of its own bundle and, only if its endpoint is the published one, an earlier default or a bundle that
-	// lacks it; for an earlier default, an in-cluster name will also do.
+	// A default endpoint replaces an earlier default or an in-cluster name, but an outside address
+	// never gives way to a loopback or in-cluster one. If the run's CAs do not include the published
+	// ones, it may be behind a gateway, so it keeps the endpoint and the CA, and warns. Only a run that
+	// connects at the published endpoint replaces the CA, unless someone else's bundle has its CA already.
 	Default Info
 	// ResetEndpoint and ResetCA forget a choice, and publish the default.
 	ResetEndpoint, ResetCA bool
-
-	Chosen Info // OLD
 }
 
 // Publish returns a task that, once run, keeps cluster-info. What is named is recorded on the
@@ -37,11 +35,7 @@ type Options struct {
 // another installer spelled it. An update that changes the content drops the
 // signatures, because a wrong one is fatal to `karmadactl register` and a
 // missing one is only waited for.
-func Publish(named Info, old ...*Options) workflow.Task {
-	opts := append(old, nil)[0]                                               // OLD
-	if opts != nil && (opts.Chosen.Server != "" || len(opts.Chosen.CA) > 0) { // OLD
-		named = opts.Chosen // OLD
-	} // OLD
+func Publish(named Info, opts *Options) workflow.Task {
 	p, err := newPublication(named, opts)
 	if err != nil {
 		return workflow.Invalid(PublishTask, err)

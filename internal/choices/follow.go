@@ -22,8 +22,6 @@ var (
 // Pass is one try at bringing a subject's objects in line with the record.
 type Pass struct {
 	*workflow.Step
-	// OLD
-	Values Values
 
 	subject Subject
 	record  Record
@@ -44,7 +42,7 @@ func Follow(ctx context.Context, step *workflow.Step, s Subject, named Values, f
 		})
 	}
 	for pass := 1; err == nil; pass++ {
-		p := &Pass{Step: step, Values: record.Of(s), subject: s, record: record}
+		p := &Pass{Step: step, subject: s, record: record}
 		err = p.run(ctx, fn)
 		if err == nil && !record.Holds(named) {
 			return fmt.Errorf("%w, and its choice holds; see %s", ErrSuperseded, Ref)
