@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -30,19 +31,31 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
+// The metrics are global, so of the tests for one control plane only this one is parallel.
 func TestOneControlPlane(t *testing.T) {
+	tu.Concurrent(t)
+	t.Parallel()
 	t.Run("in memory", func(t *testing.T) {
+		tu.Slow(t)
 		server := newServer(t)
-		keepsOneControlPlane(t, server.Config(), server.ConfigFor("controller"))
+		keepsOneControlPlane(t, server.Config(), server.ConfigFor("controller"), true)
 	})
 	t.Run("real", func(t *testing.T) {
 		cp := tu.Shared(t)
-		keepsOneControlPlane(t, cp.Admin(), cp.As(t, "controller"))
+		keepsOneControlPlane(t, cp.Admin(), cp.As(t, "controller"), false)
 	})
 }
 
+// On a real server, each repair of the generator waits for its policy.
+func TestLongEachObjectComesBack(t *testing.T) {
+	tu.Long(t)
+	cp := tu.Shared(t)
+	keepsOneControlPlane(t, cp.Admin(), cp.As(t, "controller"), true)
+}
+
 // keepsOneControlPlane runs the controller with no right but those that it asks for.
-func keepsOneControlPlane(t *testing.T, admin, own *rest.Config) {
+// Without eachObject, it deletes one object for each of the controller's watches.
+func keepsOneControlPlane(t *testing.T, admin, own *rest.Config, eachObject bool) {
 	ctx, client, info := t.Context(), tu.Client(t, admin), clusterinfo.Info{Server: admin.Host, CA: admin.CAData}
 	c := controller.Controller{MaxValidity: 48 * time.Hour}
 	grant(t, client, c, fixed(own))
@@ -56,8 +69,10 @@ func keepsOneControlPlane(t *testing.T, admin, own *rest.Config) {
 	t.Run("it follows a recorded mode, and puts back each object", func(t *testing.T) {
 		cfg := bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: info}, Generator: rbac.Confined}
 		tu.Must(bootstrap.Ensure(ctx, client, cfg))(t)
-		for _, entry := range tu.Must(bootstrap.Ensure(ctx, client, cfg))(t).Entries {
-			if ref := entry.Ref; ref.Namespace != metav1.NamespaceSystem && ref.Kind != "Namespace" {
+		deleted := map[string]bool{}
+		for _, entry := range slices.Backward(tu.Must(bootstrap.Ensure(ctx, client, cfg))(t).Entries) {
+			if ref := entry.Ref; ref.Namespace != metav1.NamespaceSystem && ref.Kind != "Namespace" && (eachObject || !deleted[ref.Resource]) {
+				deleted[ref.Resource] = true
 				resource := dynamic.NewForConfigOrDie(admin).Resource(schema.GroupVersionResource{Group: ref.Group, Version: "v1", Resource: ref.Resource}).Namespace(ref.Namespace)
 				tu.Check(t, resource.Delete(ctx, ref.Name, metav1.DeleteOptions{}))
 				awaitRight(t, client, info)

@@ -27,6 +27,8 @@ import (
 
 var withCommand = map[string]string{controller.RegisterCommandAnnotation: "true"}
 
+// Each test has its own names for Karmadas, since they are parallel and the metrics are global.
+
 // startOperator runs the controller on a new host cluster, with no right but those that it asks for.
 func startOperator(t *testing.T, namespaces ...string) (tu.Host, *running) {
 	server, c := newServer(t, bootstraptest.NotKarmada), controller.Controller{Operator: true}
@@ -45,11 +47,11 @@ func add(t *testing.T, host tu.Host, name string, annotations map[string]string)
 	return plane
 }
 
-func awaitNoCommand(t *testing.T, host tu.Host, plane *bootstraptest.Server) {
+func awaitNoCommand(t *testing.T, host tu.Host, name string, plane *bootstraptest.Server) {
 	t.Helper()
 	awaitTokens(t, plane, 0)
 	tu.Eventually(t, func() error {
-		if _, err := host.CoreV1().Secrets("default").Get(t.Context(), "a-register-command", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		if _, err := host.CoreV1().Secrets("default").Get(t.Context(), name+"-register-command", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			return errors.Join(errors.New("the command is still there"), err)
 		}
 		return nil
@@ -57,6 +59,7 @@ func awaitNoCommand(t *testing.T, host tu.Host, plane *bootstraptest.Server) {
 }
 
 func TestAKarmadaComesChangesAndGoes(t *testing.T) {
+	t.Parallel()
 	ctx, plane := t.Context(), newServer(t)
 	host, r := startOperator(t)
 	host.Create(t, "a", plane.Config(), withCommand)
@@ -94,13 +97,13 @@ func TestAKarmadaComesChangesAndGoes(t *testing.T) {
 
 	tu.AwaitPage(t, r.metrics, `karmada_bootstrap_ready{control_plane="default/a"} 1`)
 	tu.Check(t, host.Karmadas.Delete(ctx, "a", metav1.DeleteOptions{}))
-	awaitUnserved(t, r, plane)
+	awaitUnserved(t, r, "a", plane)
 }
 
-func awaitUnserved(t *testing.T, r *running, plane *bootstraptest.Server) {
+func awaitUnserved(t *testing.T, r *running, name string, plane *bootstraptest.Server) {
 	t.Helper()
 	tu.Eventually(t, func() error {
-		if strings.Contains(tu.AwaitPage(t, r.metrics), `"default/a"`) {
+		if strings.Contains(tu.AwaitPage(t, r.metrics), `"default/`+name+`"`) {
 			return errors.New("it still has metrics")
 		}
 		return nil
@@ -112,30 +115,32 @@ func awaitUnserved(t *testing.T, r *running, plane *bootstraptest.Server) {
 }
 
 func TestNoStandingTokenIsKeptUnderNone(t *testing.T) {
+	t.Parallel()
 	host, r := startOperator(t, "default")
-	plane := add(t, host, "a", map[string]string{controller.RegisterCommandAnnotation: "true", controller.GeneratorAnnotation: "none"})
-	tu.AwaitEvent(t, host, "a Warning RegisterCommandRefused", "none")
+	plane := add(t, host, "b", map[string]string{controller.RegisterCommandAnnotation: "true", controller.GeneratorAnnotation: "none"})
+	tu.AwaitEvent(t, host, "b Warning RegisterCommandRefused", "none")
 	tu.Equal(t, slices.Contains(tu.Take(plane), "create secrets"), false)
 
-	host.Annotate(t, "a", "generator", "confined")
-	host.AwaitCommand(t, "a", "register")
-	host.Annotate(t, "a", "register-command", "")
-	awaitNoCommand(t, host, plane)
+	host.Annotate(t, "b", "generator", "confined")
+	host.AwaitCommand(t, "b", "register")
+	host.Annotate(t, "b", "register-command", "")
+	awaitNoCommand(t, host, "b", plane)
 
 	// Without the annotation, the mode is whatever an admin last named.
-	host.Annotate(t, "a", "generator", "")
-	host.Annotate(t, "a", "register-command", "true")
-	host.AwaitCommand(t, "a", "register")
+	host.Annotate(t, "b", "generator", "")
+	host.Annotate(t, "b", "register-command", "true")
+	host.AwaitCommand(t, "b", "register")
 	awaitMode(t, plane, rbac.Confined)
 	tu.Must(bootstrap.Ensure(t.Context(), plane, bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: plane.Info}, Generator: rbac.None}))(t)
-	awaitNoCommand(t, host, plane)
+	awaitNoCommand(t, host, "b", plane)
 	awaitMode(t, plane, rbac.None)
 
-	host.Annotate(t, "a", "ignore", "true")
-	awaitUnserved(t, r, plane)
+	host.Annotate(t, "b", "ignore", "true")
+	awaitUnserved(t, r, "b", plane)
 }
 
 func TestAControlPlaneThatIsDownHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	host, r := startOperator(t)
 	down, silent := newServer(t), newServer(t).Config()
 	down.Close()
@@ -152,14 +157,15 @@ func TestAControlPlaneThatIsDownHoldsUpNoOther(t *testing.T) {
 	host.SetReady(t, "silent", metav1.ConditionTrue)
 	host.Annotate(t, "silent", "generator", "none")
 
-	add(t, host, "a", withCommand)
-	host.AwaitCommand(t, "a", "register")
+	add(t, host, "c", withCommand)
+	host.AwaitCommand(t, "c", "register")
 	tu.AwaitEvent(t, host, "down Warning BootstrapFailed", "refused")
-	tu.AwaitPage(t, r.metrics, `ready{control_plane="default/a"} 1`, `ready{control_plane="default/down"} 0`, `ready{control_plane="default/silent"} 0`)
+	tu.AwaitPage(t, r.metrics, `ready{control_plane="default/c"} 1`, `ready{control_plane="default/down"} 0`, `ready{control_plane="default/silent"} 0`)
 	tu.AwaitPage(t, r.probes+"/readyz", "200 OK")
 }
 
 func TestAMisconfiguredKarmadaIsReportedAndLeftAlone(t *testing.T) {
+	t.Parallel()
 	host, _ := startOperator(t)
 	plane := newServer(t)
 	good := string(tu.Kubeconfig(t, plane.Config()))
@@ -193,26 +199,28 @@ func TestAMisconfiguredKarmadaIsReportedAndLeftAlone(t *testing.T) {
 }
 
 func TestSomeoneElsesSecretIsNeitherWrittenNorDeleted(t *testing.T) {
+	t.Parallel()
 	host, r := startOperator(t)
 	secrets := host.CoreV1().Secrets("default")
-	theirs := tu.Must(secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a-register-command"}}, metav1.CreateOptions{}))(t)
-	plane := add(t, host, "a", withCommand)
-	tu.AwaitEvent(t, host, "a Warning BootstrapFailed", "is not this Karmada's")
+	theirs := tu.Must(secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "e-register-command"}}, metav1.CreateOptions{}))(t)
+	plane := add(t, host, "e", withCommand)
+	tu.AwaitEvent(t, host, "e Warning BootstrapFailed", "is not this Karmada's")
 	awaitTokens(t, plane, 0)
-	host.Annotate(t, "a", "register-command", "false")
+	host.Annotate(t, "e", "register-command", "false")
 	r.awaitQuiet(t, func(int) {})
 	tu.Equal(t, tu.Must(secrets.Get(t.Context(), theirs.Name, metav1.GetOptions{}))(t), theirs)
 }
 
 func TestEverythingThatItCreatesHasTheRecipesOwner(t *testing.T) {
+	t.Parallel()
 	ctx, server := t.Context(), newServer(t, bootstraptest.NotKarmada)
 	host, opts := tu.NewHost(t, server.Config()), fixed(server.Config())
 	opts.LeaderElect = true
 	recipe := bootstrap.Config{Owner: "mine"}
 	r := start(t, controller.Controller{Operator: true, Recipe: recipe}, opts)
-	plane := add(t, host, "a", withCommand)
-	tu.Must(tu.Register(t, host.AwaitCommand(t, "a", "register"), "member1"))(t)
-	tu.AwaitPage(t, r.metrics, `certificate="agent"`)
+	plane := add(t, host, "f", withCommand)
+	tu.Must(tu.Register(t, host.AwaitCommand(t, "f", "register"), "member1"))(t)
+	tu.AwaitPage(t, r.metrics, `certificate="agent",control_plane="default/f"`)
 
 	owners := map[string]string{"Lease": tu.Must(host.CoordinationV1().Leases("kube-system").Get(ctx, "karmada-bootstrap-operator", metav1.GetOptions{}))(t).Labels[workflow.OwnerLabel]}
 	for _, action := range slices.Concat(server.Actions(), plane.Actions()) {
@@ -223,12 +231,12 @@ func TestEverythingThatItCreatesHasTheRecipesOwner(t *testing.T) {
 			}
 		}
 	}
-	tu.Contains(t, fmt.Sprint(owners), "a-register-command", "cluster-info", "karmada-bootstrap-generator", "bootstrap-token-", "karmada-bootstrap-token-controller", "karmada-bootstrap-certificate")
+	tu.Contains(t, fmt.Sprint(owners), "f-register-command", "cluster-info", "karmada-bootstrap-generator", "bootstrap-token-", "karmada-bootstrap-token-controller", "karmada-bootstrap-certificate")
 	maps.DeleteFunc(owners, func(_, owner string) bool { return owner == "mine" })
 	tu.Equal(t, owners, map[string]string{})
 
-	host.Annotate(t, "a", "register-command", "")
-	awaitNoCommand(t, host, plane)
+	host.Annotate(t, "f", "register-command", "")
+	awaitNoCommand(t, host, "f", plane)
 	r.stop()
 	tu.Omits(t, tu.Must(bootstrap.Remove(ctx, plane, recipe))(t).String(), "owner")
 }

@@ -16,6 +16,7 @@ import (
 )
 
 func TestTheCommandUsesProtobufAndLeavesThrottlingToTheServer(t *testing.T) {
+	t.Parallel()
 	ca := tu.NewCA(t)
 	var requests atomic.Int32
 	server := tu.ServeTLS(t, ca, func(w http.ResponseWriter, r *http.Request) {
@@ -64,6 +65,7 @@ func TestKubectlsWaysToAuthenticate(t *testing.T) {
 
 func TestATimeoutHoldsForAServerThatNeverAnswers(t *testing.T) {
 	tu.Slow(t)
+	t.Parallel()
 	for _, line := range []string{"token list --request-timeout 300ms", "invite member --timeout 1s"} {
 		var requests atomic.Int32
 		ended := make(chan struct{})

@@ -24,7 +24,13 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
+// asCommand, if set, makes the test binary the command, which saves linking that.
+const asCommand = "RUN_AS_KARMADA_BOOTSTRAP"
+
 func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+	}
 	// No test may fall back on the kubeconfig of whoever runs it, or on its pod.
 	_ = os.Setenv("KUBECONFIG", os.DevNull)
 	_ = os.Unsetenv("KUBERNETES_SERVICE_HOST")
@@ -115,6 +121,7 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 }
 
 func TestInit(t *testing.T) {
+	tu.Versioned(t)
 	cp := plane(t)
 	cp.StartApprover(t)
 	tu.Contains(t, call(t, 0, "init --dry-run").stdout, "15 created (dry run")
@@ -139,15 +146,15 @@ func TestInit(t *testing.T) {
 }
 
 func TestAHostClusterIsRefused(t *testing.T) {
-	host := tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
-	t.Setenv("KUBECONFIG", host.Kubeconfig)
+	t.Parallel()
+	host := tu.SharedWith(t, tu.Options{NotKarmada: true, NoControllers: true})
 	for _, line := range []string{"init", "token create", "token prune", "agent add a", "remove --all"} {
-		tu.Contains(t, call(t, 1, line).stderr, "no karmada.io API group", "--any-cluster")
+		tu.Contains(t, call(t, 1, line, "--kubeconfig", host.Kubeconfig).stderr, "no karmada.io API group", "--any-cluster")
 	}
 	tu.Equal(t, len(host.Snapshot(t)), 0)
 
 	// There is no signer here, so the command would not work.
-	got := call(t, 1, "init --any-cluster --wait 1m --print-register-command --timeout 3s")
+	got := call(t, 1, "init --any-cluster --wait 1m --print-register-command --timeout 3s --kubeconfig", host.Kubeconfig)
 	tu.Equal(t, got.stdout, "")
 	tu.Contains(t, got.stderr, "bootstrapsigner", "deleted again")
 	tu.Equal(t, len(host.Snapshot(t)), 15)
@@ -205,7 +212,7 @@ func TestChoicesThroughAnAccessGateway(t *testing.T) {
 	own := clusterinfo.Info{Server: cp.Server, CA: cp.CA.Cert}
 
 	tu.Contains(t, call(t, 2, "init"+through).stderr, "hint: pass --endpoint")
-	tu.Contains(t, call(t, 2, "init --endpoint "+cp.Server+through).stderr, "not seen to verify", "hint: pass --ca-file")
+	tu.Contains(t, call(t, 2, "init --endpoint "+cp.Server+through).stderr, "CA: missing", "hint: pass --ca-file")
 	tu.Equal(t, len(cp.Snapshot(t)), 0)
 
 	call(t, 0, "init")
@@ -239,7 +246,8 @@ func TestATokenThatCannotBePrintedIsTakenBack(t *testing.T) {
 	tu.Check(t, errors.Join(err, reader.Close()))
 	defer writer.Close()
 	// Only a process of its own gets the signal.
-	create := exec.CommandContext(t.Context(), tu.Build(t, "github.com/karmadabootstrap/karmada-bootstrap/cmd/karmada-bootstrap"), "token", "create", "--ttl=0")
+	create := exec.CommandContext(t.Context(), tu.Must(os.Executable())(t), "token", "create", "--ttl=0")
+	create.Env = append(os.Environ(), asCommand+"=true")
 	create.Stdout, create.Stderr = writer, writer
 	tu.Fails(t, create.Run(), "exit status 1")
 	tu.Equal(t, len(cp.Snapshot(t)), 0)

@@ -36,7 +36,7 @@ func TestInviteApproveAndJoin(t *testing.T) {
 	tu.Contains(t, call(t, 2, line+" --output-values missing/values.yaml").stderr, "cannot write")
 	tu.Contains(t, call(t, 2, line+" --output-file karmada-agent.kubeconfig --output-values ./karmada-agent.kubeconfig").stderr, "not the same one")
 	tu.Contains(t, call(t, 1, line+" --output-secret").stderr, "member cluster's kubeconfig")
-	member := tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
+	member := tu.SharedWith(t, tu.Options{NotKarmada: true, NoControllers: true})
 	member.Create(t, tu.Patched(t, tu.Named("Secret", "default", "karmada-kubeconfig"), "immutable: true"))
 	tu.Contains(t, call(t, 1, line+" --output-secret -n default --overwrite --kubeconfig", member.Kubeconfig).stderr, "immutable")
 	got := call(t, 0, line+" --output-file karmada-agent.kubeconfig --output-values - --output-secret --kubeconfig", member.Kubeconfig)
@@ -65,7 +65,7 @@ func asJoin(line string) string {
 func TestCredentialsThatAnOutputRefusesAreSaved(t *testing.T) {
 	cp := plane(t)
 	t.Setenv("TMPDIR", t.TempDir())
-	line := call(t, 0, "init --print-register-command").stdout
+	line := call(t, 0, "init --generator wildcard --print-register-command").stdout
 	folder := t.TempDir()
 	cp.OnCSR(t, func(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) {
 		_ = os.Remove(folder)

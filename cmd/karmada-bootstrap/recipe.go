@@ -112,6 +112,9 @@ func (a *address) connect(c *connection) (kubernetes.Interface, error) {
 	if a.named, err = a.read(); err != nil {
 		return nil, err
 	}
+	if config.Insecure && a.caFile == "" {
+		return nil, usagef("the kubeconfig has insecure-skip-tls-verify, and so no CA to publish: pass --ca-file")
+	}
 	own, err := clusterinfo.DefaultFrom(config)
 	if err != nil {
 		return nil, usage(err)

@@ -56,6 +56,7 @@ func TestEveryCommandHonoursTheRecordedAgentRules(t *testing.T) {
 }
 
 func TestWhatIsRenderedWithRulesAndUserRolesNeedsNoRepair(t *testing.T) {
+	tu.Versioned(t)
 	for _, mode := range []string{"wildcard", "none", "confined"} {
 		t.Run(mode, func(t *testing.T) {
 			cp := plane(t)
@@ -69,7 +70,7 @@ func TestWhatIsRenderedWithRulesAndUserRolesNeedsNoRepair(t *testing.T) {
 
 func TestUserRolesAreMadeOnRequestAndOnlyOurOwnAreRemoved(t *testing.T) {
 	cp := plane(t)
-	tu.Omits(t, call(t, 0, "init").stdout, "karmada-view")
+	tu.Omits(t, call(t, 0, "init --generator none").stdout, "karmada-view")
 	tu.Contains(t, call(t, 0, "init --user-roles").stdout, "karmada-view created", "karmada-edit created", "ClusterRoleBinding cluster-proxy-admin created")
 	tu.Omits(t, call(t, 0, "init").stdout, "deleted")
 
