@@ -22,8 +22,9 @@
 // rbac.Confined can be set up, but confines nothing: test what a policy refuses on
 // a real server.
 //
-// It validates no object's content but a CSR's, sets defaults only on Secrets,
-// Namespaces and bindings, and reads no CRD's schema. It runs no pod, webhook,
-// garbage collector or role aggregation, and makes no Cluster: a test creates the
-// one that an agent would. Its caches never lag, so it cannot show a race with them.
+// Beyond metadata, it validates no object's content but a CSR's. It sets defaults
+// only on Secrets, Namespaces and bindings, and reads no CRD's schema. It runs no pod,
+// webhook, garbage collector or role aggregation, and makes no Cluster: a test creates
+// the one that an agent would. Its caches never lag, so it cannot show a race with them.
+// docs/testing.md lists each difference.
 package bootstraptest
