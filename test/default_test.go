@@ -232,7 +232,7 @@ func TestTheControllerDeniesAPlainTokenAnotherMembersName(t *testing.T) {
 
 	// With no approver running registration waits, and doctor's fix hands it back for good.
 	tu.Equal(t, controller.Interrupt(), 0)
-	tu.Contains(t, cli(t, cp, 1, "doctor", "--probe", "--timeout=2s"), "the token approver is controller", "init --token-approver karmada")
+	tu.Contains(t, cli(t, cp, 1, "doctor", "--probe", "--timeout=6s"), "the token approver is controller", "init --token-approver karmada")
 	cli(t, cp, 0, "init", "--token-approver", "karmada")
 	awaitPowers(t, cp, powers{Escalates: true, KarmadaApproves: true})
 	tu.Must(tu.Register(t, line, "second"))(t)

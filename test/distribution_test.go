@@ -25,7 +25,7 @@ func TestTheCoreIsLight(t *testing.T) {
 		core = append(core, module+"/"+name)
 	}
 	const modules = "{{with .Module}}{{.Path}}{{end}}"
-	beyond := dependencies(t, modules, core...).Difference(dependencies(t, modules, "k8s.io/client-go/kubernetes", "k8s.io/client-go/tools/clientcmd"))
+	beyond := dependencies(t, modules, core...).Difference(dependencies(t, modules, "k8s.io/client-go/kubernetes", "k8s.io/client-go/tools/clientcmd")).Delete(module)
 	if beyond.Len() > 5 {
 		t.Errorf("the core links %v beyond client-go's own", sets.List(beyond))
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func TestMain(m *testing.M) { tu.Main(m) }
@@ -16,6 +17,8 @@ const (
 	module  = "github.com/karmadabootstrap/karmada-bootstrap"
 	command = module + "/cmd/karmada-bootstrap"
 	chart   = "../charts/karmada-bootstrap"
+	// recordKey is the record of choices in a Snapshot.
+	recordKey = "configmaps/kube-system/karmada-bootstrap-generator"
 )
 
 func program(t testing.TB) string { return tu.Build(t, command) }
@@ -32,22 +35,22 @@ func TestEveryInstallPathEndsWithTheSameSafeObjects(t *testing.T) {
 	const userRoles, label = "--user-roles", "--label=karmada.io/system=true"
 	var want map[string]*unstructured.Unstructured
 	for _, path := range []struct {
-		name    string
-		install func(*testing.T, *tu.ControlPlane) (own string)
+		name, owner string
+		install     func(*testing.T, *tu.ControlPlane) (own string)
 	}{
-		{"installer", func(t *testing.T, cp *tu.ControlPlane) string {
+		{"installer", "example-installer", func(t *testing.T, cp *tu.ControlPlane) string {
 			tu.Run(t, "", tu.Build(t, module+"/examples/installer"), "--kubeconfig", cp.Kubeconfig)
 			return "namespaces//karmada-system"
 		}},
-		{"operator", func(t *testing.T, cp *tu.ControlPlane) string {
+		{"operator", "karmada-operator", func(t *testing.T, cp *tu.ControlPlane) string {
 			tu.Run(t, "", tu.Build(t, module+"/examples/operator"), "--kubeconfig", cp.Kubeconfig, "--init-only")
 			return ""
 		}},
-		{"helm", func(t *testing.T, cp *tu.ControlPlane) string {
+		{"helm", "", func(t *testing.T, cp *tu.ControlPlane) string {
 			runJob(t, cp, "extraArgs: ["+userRoles+", "+label+"]")
 			return ""
 		}},
-		{"gitops", func(t *testing.T, cp *tu.ControlPlane) string {
+		{"gitops", "", func(t *testing.T, cp *tu.ControlPlane) string {
 			rendered := tu.Run(t, "", program(t), "render", userRoles, label, "--endpoint", cp.Server, "--ca-file", tu.File(t, "ca.crt", cp.CA.Cert))
 			cp.Kubectl(t, rendered, "apply", "--server-side", "-f", "-")
 			return ""
@@ -59,8 +62,12 @@ func TestEveryInstallPathEndsWithTheSameSafeObjects(t *testing.T) {
 			got := cp.Snapshot(t)
 			delete(got, own)
 			// A path that names the endpoint records that choice, and one that does not records its default.
-			delete(got, "configmaps/kube-system/karmada-bootstrap-generator")
+			delete(got, recordKey)
 			got["configmaps/kube-public/cluster-info"].SetAnnotations(nil)
+			for _, obj := range got {
+				tu.Equal(t, obj.GetLabels()[workflow.OwnerLabel], path.owner)
+				unstructured.RemoveNestedField(obj.Object, "metadata", "labels", workflow.OwnerLabel)
+			}
 			if want == nil {
 				want = got
 			}
