@@ -93,7 +93,7 @@ func TestStuckCSRs(t *testing.T) {
 func TestKubeControllerManagerHasExited(t *testing.T) {
 	var p plane
 	if !tu.Real(t) {
-		t.Parallel()
+		takeTurn(t)
 		p = inMemory(t, bootstraptest.NoBootstrapSigner, bootstraptest.NoCSRSigner)
 		p.ensure(bootstrap.Config{Tokens: []tokens.Spec{{Token: p.token}}})
 	} else {
@@ -164,6 +164,7 @@ func TestTheProbeUsesAnInvitationWhereMembersDo(t *testing.T) {
 }
 
 func TestAnInterruptedProbeCleansUp(t *testing.T) {
+	tu.Concurrent(t)
 	p := newPlane(t)
 	before := p.objectNames()
 	ctx, interrupt := context.WithCancel(t.Context())

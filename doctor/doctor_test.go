@@ -21,6 +21,8 @@ import (
 )
 
 func TestAHealthyControlPlane(t *testing.T) {
+	tu.Concurrent(t)
+	tu.Versioned(t)
 	p := confinedPlane(t)
 	p.addMember("a")
 	var traffic tu.Traffic
@@ -67,7 +69,7 @@ func TestACallerWithTheLeastPermissions(t *testing.T) {
 }
 
 func TestACheckThatHangsOrIsRefusedHidesNoOther(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	opts := p.asAdmin()
 	opts.Timeout = brief
 	opts.Endpoint = tu.ServeTLS(t, p.CA, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
@@ -87,7 +89,7 @@ func TestACheckThatHangsOrIsRefusedHidesNoOther(t *testing.T) {
 }
 
 func TestWaitOutlastsARepair(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.Delete(t, tu.Named("ClusterRoleBinding", "", "system:karmada:agent-bootstrap"))
 	var passes atomic.Int32
 	traffic := tu.Traffic{Fault: func(_ int, r *http.Request, send func() (*http.Response, error)) (*http.Response, error) {

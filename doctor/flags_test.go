@@ -29,6 +29,7 @@ func authenticationConfig(t *testing.T, paths ...string) string {
 
 // Restarts are slow, so one control plane goes through all the faults that need its flags changed.
 func TestFaultsInTheControlPlanesFlags(t *testing.T) {
+	tu.Versioned(t)
 	t.Parallel()
 	const clusterInfoPath = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 	cp := tu.Start(t, tu.Options{
@@ -129,7 +130,7 @@ version: v1alpha1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSV
 }
 
 func TestAnonymousAccessIsOff(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	inMemory(t, bootstraptest.NoAnonymous).prepare("").withoutAnonymousAccess()
 }
 

@@ -64,7 +64,7 @@ func (p plane) sick(name string, phrases ...string) {
 }
 
 func TestARemovedMemberIsShownAsRemoved(t *testing.T) {
-	p := confinedPlane(t)
+	p := quickPlane(t)
 	p.addMember("a")
 	p.run(fleet.Remove(fleet.RemoveOptions{}, "a"))
 	p.reports("a", metav1.ConditionUnknown, time.Hour)
@@ -82,7 +82,7 @@ func TestARemovedMemberIsShownAsRemoved(t *testing.T) {
 
 func TestTheFixForLostRightsNamesTheAgentsOwnUser(t *testing.T) {
 	const user = "system:karmada:agent:a:abc123"
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.addRights(user)
 	p.addMember("a")
 	p.doctor(p.naming("a")).has("cluster-name", doctor.OK)
@@ -93,7 +93,7 @@ func TestTheFixForLostRightsNamesTheAgentsOwnUser(t *testing.T) {
 }
 
 func TestMembersThatAreDown(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.addMember("healthy")
 	p.addMember("a")
 	well := func() {
@@ -144,7 +144,7 @@ func TestMembersThatAreDown(t *testing.T) {
 	p.doctor(p.naming("a")).has("cluster-name", doctor.Warn, "expires in 19d", "member renew").healthy()
 	p.doctor(p.asAdmin()).has("agents", doctor.Warn, "member a", "expires in 19d")
 	down()
-	p.recordCertificate("a", now.AddDate(-1, 0, 0), now.Add(-time.Hour))
+	p.recordCertificate("a", now.AddDate(-1, 0, 0), time.Now().Add(-time.Hour))
 	p.sick("a", "its certificate expired on", "invite a --rejoin")
 	p.approveInvitations()
 	p.joins(p.invite(invite.Options{Cluster: "a", Rejoin: true}))
@@ -159,7 +159,7 @@ func TestMembersThatAreDown(t *testing.T) {
 }
 
 func TestARebuiltMemberThatJoinedWithAPlainToken(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.StartApprover(t)
 	p.addMember("a")
 	p.reports("a", metav1.ConditionUnknown, time.Hour)
@@ -194,7 +194,7 @@ func (p plane) removeNamespace(name string) {
 }
 
 func TestClustersThatAnAgentHasRewritten(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.addMember("a")
 	p.addMember("b")
 	// A push-mode member has no agent, and any Secret.
@@ -210,7 +210,7 @@ func TestClustersThatAnAgentHasRewritten(t *testing.T) {
 }
 
 func TestClusterNames(t *testing.T) {
-	p := confinedPlane(t)
+	p := quickPlane(t)
 	opts := p.naming("a")
 	p.doctor(opts).has("cluster-name", doctor.Warn, "no rights yet")
 	p.addRights("a")
@@ -231,7 +231,8 @@ func TestClusterNames(t *testing.T) {
 }
 
 func TestAFleetTakesNoMoreRequestsAndABoundedReport(t *testing.T) {
-	t.Parallel()
+	tu.Slow(t)
+	takeTurn(t)
 	p := inMemory(t).prepare("")
 	var traffic tu.Traffic
 	opts := doctor.Options{Admin: traffic.Config(p.admin), Timeout: ample}

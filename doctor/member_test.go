@@ -116,7 +116,7 @@ func TestADeployedAgentsCredentials(t *testing.T) {
 
 func TestARemovedAgentIsToldSoAndALostOneGetsItsOwnUserBack(t *testing.T) {
 	const user = "system:karmada:agent:a:abc123"
-	p := newPlane(t)
+	p := quickPlane(t)
 	c := p.deployMember()
 	p.run(fleet.Remove(fleet.RemoveOptions{}, "a"))
 	p.settle()
@@ -132,7 +132,7 @@ func TestARemovedAgentIsToldSoAndALostOneGetsItsOwnUserBack(t *testing.T) {
 }
 
 func TestADeployedAgentsStanding(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	c := p.deployMember()
 
 	p.Delete(t, tu.Named("RoleBinding", "karmada-es-a", "system:karmada:a:agent-work"), tu.Named("ClusterRoleBinding", "", "system:karmada:agent-autoapprove-certificate-rotation"))
@@ -170,7 +170,7 @@ func TestADeployedAgentsStanding(t *testing.T) {
 }
 
 func TestTheWrongKubeconfig(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	c := p.deployMember()
 	only := func(opts doctor.Options, check string, phrases ...string) {
 		t.Helper()
@@ -206,7 +206,7 @@ func TestTheWrongKubeconfig(t *testing.T) {
 }
 
 func TestAnAgentOfKarmadasChartIsExaminedThroughItsOwnSecret(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	c := p.deployMember()
 	ours := tu.Must(member.Read(t.Context(), c, ""))(t)
 	deployments, secrets := c.AppsV1().Deployments("karmada-system"), c.CoreV1().Secrets("karmada-system")
@@ -240,7 +240,7 @@ func TestAnAgentOfKarmadasChartIsExaminedThroughItsOwnSecret(t *testing.T) {
 }
 
 func TestAnAgentThatWouldUploadCredentialsIsNotWell(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	c := p.deployMember()
 	p.patchCluster("a", `{"spec": {"secretRef": null, "impersonatorSecretRef": null}}`)
 	c.doctor().has("identity", doctor.Fail, "--report-secrets=None", "member deploy").omits("--update-cluster")

@@ -132,7 +132,7 @@ func (c *checker) checkLeftovers(ctx context.Context, f *findings) error {
 }
 
 func (c *checker) checkGenerator(ctx context.Context, f *findings) error {
-	recorded, err := c.choices(ctx)
+	recorded, err := audit.Recorded(ctx, c.admin)
 	if errors.Is(err, rbac.ErrModeUnknown) {
 		f.fail(runInit+" --generator MODE", "%v", err)
 		return nil
@@ -149,16 +149,16 @@ func (c *checker) checkGenerator(ctx context.Context, f *findings) error {
 		// The audit would refuse that namespace too.
 		return nil
 	}
-	if recorded.Generator == rbac.Wildcard {
+	if recorded.Mode == rbac.Wildcard {
 		f.warn(runInit+" --reset generator", "the generator's mode is wildcard, so any plain token can gain every right")
 	}
-	problems, err := audit.Generator(ctx, c.admin, rbac.GeneratorOptions{Mode: recorded.Generator, ClusterNamespace: recorded.ClusterNamespace, AgentRules: recorded.AgentRules})
+	problems, err := audit.Generator(ctx, c.admin, recorded)
 	if err != nil {
 		return err
 	}
 	for _, problem := range problems {
 		f.fail(runInit+", and delete any binding of your own that is named here", "%s", problem)
 	}
-	f.ok("the generator is held to its mode, %s", recorded.Generator)
+	f.ok("the generator is held to its mode, %s", recorded.Mode)
 	return nil
 }

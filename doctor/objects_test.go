@@ -38,13 +38,14 @@ func TestEachObjectMissingOrDrifted(t *testing.T) {
 	drifted := p.doctor(p.asAdmin())
 	p.Delete(t, objs...)
 	p.settle()
-	missing := p.doctor(p.probing(brief))
+	missing := p.doctor(p.asAdmin())
 	for _, obj := range objs {
 		drifted.has("objects", doctor.Fail, obj.GetKind()+" ", obj.GetName()+" has drifted", "karmada-bootstrap init")
 		missing.has("objects", doctor.Fail, obj.GetKind()+" ", obj.GetName()+" is missing")
 	}
 	missing.has("permissions", doctor.Fail, "Group "+tokens.Group+" may not ", "create certificatesigningrequests (API group certificates.k8s.io)").
-		has("anonymous", doctor.Fail, "system:anonymous may not get").has("probe", doctor.Fail, "a new token may not create")
+		has("anonymous", doctor.Fail, "system:anonymous may not get")
+	p.doctor(p.probing(brief)).has("probe", doctor.Fail, "a new token may not create")
 	member := p.asMember()
 	p.doctor(member).has("anonymous", doctor.Fail, "never prepared", "--no-anonymous-read")
 	member.CA = p.info.CA
@@ -61,7 +62,7 @@ func TestEachObjectMissingOrDrifted(t *testing.T) {
 }
 
 func TestHalfStates(t *testing.T) {
-	p := confinedPlane(t)
+	p := quickPlane(t)
 	repaired := func(phrases ...string) {
 		t.Helper()
 		p.doctor(p.asAdmin()).has("objects", doctor.Fail, append(phrases, "karmada-bootstrap init")...)
@@ -125,7 +126,7 @@ roleRef: {kind: ClusterRole, name: "system:karmada:a:agent"}, subjects: [{kind: 
 }
 
 func TestClusterInfo(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.Patch(t, clusterInfo, `data: {kubeconfig: "{{"}`)
 	p.doctor(doctor.Options{Admin: p.admin, Timeout: brief}).has("cluster-info", doctor.Fail, "malformed")
 	p.Patch(t, clusterInfo, "data: {kubeconfig: "+strconv.Quote(string(tu.Kubeconfig(t, p.withToken(p.token))))+"}")

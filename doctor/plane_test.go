@@ -4,6 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"path"
+	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -55,8 +58,45 @@ func newPlane(t *testing.T) plane { return barePlane(t).prepare(rbac.Wildcard) }
 // confinedPlane is newPlane for a test that depends on the default mode.
 func confinedPlane(t *testing.T) plane { return barePlane(t).prepare("") }
 
-func barePlane(t *testing.T) plane {
+// quickPlane is for a test of many passes that is about the doctor's own reasoning. It is in
+// memory, and a real control plane only when TestLongOnARealControlPlane repeats the test.
+func quickPlane(t *testing.T) plane {
+	if strings.HasPrefix(t.Name(), "TestLong") {
+		return confinedPlane(t)
+	}
+	tu.Slow(t)
+	takeTurn(t)
+	return inMemory(t).prepare("")
+}
+
+// Every test that uses quickPlane belongs here.
+func TestLongOnARealControlPlane(t *testing.T) {
+	tu.Long(t)
+	for _, test := range []func(*testing.T){
+		TestACheckThatHangsOrIsRefusedHidesNoOther, TestWaitOutlastsARepair, TestARemovedMemberIsShownAsRemoved,
+		TestTheFixForLostRightsNamesTheAgentsOwnUser, TestMembersThatAreDown, TestARebuiltMemberThatJoinedWithAPlainToken,
+		TestClustersThatAnAgentHasRewritten, TestClusterNames, TestARemovedAgentIsToldSoAndALostOneGetsItsOwnUserBack,
+		TestADeployedAgentsStanding, TestTheWrongKubeconfig, TestAnAgentOfKarmadasChartIsExaminedThroughItsOwnSecret,
+		TestAnAgentThatWouldUploadCredentialsIsNotWell, TestHalfStates, TestClusterInfo,
+		TestAGatewayThatAnswersItself, TestOneBackendOfThree, TestTheAdminsGatewayPlaysNoPart,
+		TestProxiesAndAddresses,
+	} {
+		t.Run(strings.TrimPrefix(path.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()), "."), test)
+	}
+}
+
+var turns = make(chan struct{}, 3)
+
+// takeTurn is t.Parallel with a lower limit. A pass is mostly TLS handshakes and has
+// only seconds, so more tests at once would run into that limit and end no sooner.
+func takeTurn(t *testing.T) {
 	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+}
+
+func barePlane(t *testing.T) plane {
+	takeTurn(t)
 	if tu.Real(t) {
 		return onReal(t, tu.Shared(t))
 	}

@@ -2,6 +2,7 @@ package doctor_test
 
 import (
 	"crypto/tls"
+	"errors"
 	"net/http"
 	"strconv"
 	"strings"
@@ -16,7 +17,15 @@ import (
 // trial returns the warnings for the plane's printed command, but that of its loopback address.
 func (p plane) trial() string {
 	p.t.Helper()
-	warnings := doctor.TryCommand(p.t.Context(), p.command())
+	var warnings []string
+	// A loaded machine may not get through in the trial's five seconds.
+	tu.Eventually(p.t, func() error {
+		warnings = doctor.TryCommand(p.t.Context(), p.command())
+		if text := strings.Join(warnings, "\n"); strings.Contains(text, "deadline exceeded") || strings.Contains(text, "no answer in time") {
+			return errors.New(text)
+		}
+		return nil
+	})
 	tu.Contains(p.t, warnings[0], "is a loopback address")
 	return strings.Join(warnings[1:], "\n")
 }
@@ -68,7 +77,7 @@ func TestAnIngressThatEndsTLS(t *testing.T) {
 }
 
 func TestAGatewayThatAnswersItself(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.StartApprover(t)
 	balancer := p.behind(p.Server)
 	for code, fix := range map[int]string{http.StatusBadGateway: "point the gateway at a running API server", http.StatusForbidden: "let members past the gateway's rules"} {
@@ -82,7 +91,7 @@ func TestAGatewayThatAnswersItself(t *testing.T) {
 }
 
 func TestOneBackendOfThree(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.StartApprover(t)
 	nameless := tu.Serve(t, p.CA.ServerFor(t, time.Now().AddDate(1, 0, 0), "other.example"), tls.RequestClientCert, tu.Forward(t, p.anonymous()))
 	balancer := p.behind(p.Server, nameless, p.Server)
@@ -97,7 +106,7 @@ func TestOneBackendOfThree(t *testing.T) {
 }
 
 func TestTheServersOwnCertificate(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	p := onReal(t, tu.Shared(t)).prepare(rbac.Wildcard)
 	p.StartApprover(t)
 	defer p.ServeCertificate(t, p.CA.Server(t))
@@ -129,7 +138,7 @@ func TestTheServersOwnCertificate(t *testing.T) {
 }
 
 func TestTheAdminsGatewayPlaysNoPart(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.StartApprover(t)
 	// It takes anyone for the admin.
 	access := tu.NewCA(t)
@@ -144,7 +153,7 @@ func TestTheAdminsGatewayPlaysNoPart(t *testing.T) {
 }
 
 func TestProxiesAndAddresses(t *testing.T) {
-	p := newPlane(t)
+	p := quickPlane(t)
 	p.StartApprover(t)
 	proxy := tu.NewProxy(t)
 	opts := p.probing(ample)

@@ -80,6 +80,7 @@ func prepareAt(t testing.TB, client kubernetes.Interface, info clusterinfo.Info,
 }
 
 func TestJoin(t *testing.T) {
+	tu.Versioned(t)
 	cp := tu.Shared(t)
 	cp.StartApprover(t)
 	opts := prepare(t, cp, "member1")

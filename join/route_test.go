@@ -85,6 +85,7 @@ func TestACertificateThatTheServerRejectsReplacesNothing(t *testing.T) {
 }
 
 func TestADeadAggregatedServerIsNotBlamedOnTheApprover(t *testing.T) {
+	tu.Concurrent(t)
 	cp := tu.Shared(t)
 	opts := prepare(t, cp, "member1")
 	opts.Token = tu.Must(tokens.Generate())(t)
@@ -96,7 +97,8 @@ func TestADeadAggregatedServerIsNotBlamedOnTheApprover(t *testing.T) {
 	// A loaded machine may need longer before join has anything to say.
 	timedOut := func(phrase string) (err error) {
 		for opts.Timeout = time.Second; opts.Timeout < time.Minute; opts.Timeout *= 2 {
-			if _, err = join.Run(t.Context(), opts); strings.Contains(fmt.Sprint(err), phrase) {
+			_, err = join.Run(t.Context(), opts)
+			if strings.Contains(fmt.Sprint(err), phrase) {
 				break
 			}
 		}

@@ -41,7 +41,7 @@ func TestDeployFromAKubeconfig(t *testing.T) {
 	tu.RunAgents(t, w.memberConfig, tu.StandInAgent)
 	w.run(member.Deploy(opts))
 	tu.Equal(t, w.spec("secretRef"), "map[name:a namespace:members]")
-	tu.Equal(t, w.run(member.Deploy(opts)).Changed(), false)
+	unchanged(t, w.run(member.Deploy(opts)))
 
 	w.join.ClusterName = "b"
 	other := tu.Must(join.Run(t.Context(), w.join))(t)
@@ -50,6 +50,7 @@ func TestDeployFromAKubeconfig(t *testing.T) {
 }
 
 func TestUpgrade(t *testing.T) {
+	tu.Slow(t)
 	w := inMemory(t)
 	opts := everything()
 	opts.Namespace = ""
@@ -78,6 +79,7 @@ func TestUpgrade(t *testing.T) {
 }
 
 func TestAChangeThatWouldMakeTheAgentExitIsRefused(t *testing.T) {
+	tu.Slow(t)
 	w := inMemory(t)
 	w.joined(member.Options{Region: "north"})
 	for want, opts := range map[string]member.Options{
@@ -87,7 +89,7 @@ func TestAChangeThatWouldMakeTheAgentExitIsRefused(t *testing.T) {
 		"its endpoint":                       {APIEndpoint: "https://other.example"},
 		"its proxy":                          {APIProxy: "http://proxy.example"},
 	} {
-		tu.Equal(t, w.fails(deploy(opts), member.ErrClusterChanged, want).Changed(), false)
+		unchanged(t, w.fails(deploy(opts), member.ErrClusterChanged, want))
 	}
 
 	// Without the check, it does exit, and then a renewal must not restart it either.
@@ -145,12 +147,17 @@ func (w *world) adoptsAnAgentOfRegister() {
 	tu.Equal(w, []int{len(pod.Containers[0].Args), len(pod.Containers[0].Env), len(pod.Containers[0].VolumeMounts), len(pod.Volumes), len(pod.Tolerations)}, []int{0, 1, 1, 1, 1})
 	renews, _, _ := agent.Renews()
 	tu.Equal(w, renews, true)
-	tu.Equal(w, w.run(deploy(member.Options{Namespace: "agents"})).Changed(), false)
+	unchanged(w, w.run(deploy(member.Options{Namespace: "agents"})))
+
+	// An empty list takes away what another field manager wrote.
+	w.run(member.Deploy(member.DeployOptions{Agent: member.Options{Namespace: "agents", Tolerations: []corev1.Toleration{}}}))
+	tu.Equal(w, w.read("agents").Options.Tolerations, nil)
 }
 
 func TestAdoption(t *testing.T) { inMemory(t).adoptsAnAgentOfRegister() }
 
 func TestTheWaitSaysWhyNot(t *testing.T) {
+	tu.Slow(t)
 	w := inMemory(t)
 	stop := w.joined(member.Options{})
 	stop()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
@@ -66,12 +67,13 @@ func TestALoopbackEndpointIsWarnedOfWhereTheControlPlaneIsElsewhere(t *testing.T
 }
 
 func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
-	w := inMemory(t)
+	t.Parallel()
+	own := serve(t, bootstraptest.NotKarmada)
+	w := newWorld(t, serve(t).Config(), own.Config())
 	plain := member.JoinOptions{Join: w.join, Agent: member.Options{Image: image}}
 	w.fails(member.Join(member.JoinOptions{Join: w.join}), member.ErrNoImage)
 	w.fails(member.Join(member.JoinOptions{Join: w.join, Agent: member.Options{ClusterName: "b"}, Wait: -1}), workflow.ErrInvalid, "disagree", "negative")
 
-	own := w.memberConfig
 	w.useMember(serve(t).Config())
 	w.fails(member.Join(plain), join.ErrNotMember)
 
@@ -90,7 +92,7 @@ func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
 	w.fails(member.Join(plain), nil, "the token was not used", "forbidden")
 	tu.Equal(t, w.csrs(), 0)
 
-	w.useMember(own)
+	w.useMember(own.Config())
 	w.run(member.Join(plain))
 	w.fails(member.Join(plain), join.ErrExists)
 	other := plain
@@ -98,7 +100,26 @@ func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
 	w.fails(member.Join(other), member.ErrOtherAgent, `it is "a", not "b"`)
 	tu.Equal(t, w.csrs(), 1)
 	plain.Outputs.Overwrite = true
+	w.failsWithout("update", own.ConfigFor("me"), member.Join(plain))
 	tu.Contains(t, w.run(member.Join(plain)).String(), "Secret karmada-system/karmada-kubeconfig updated", "Deployment karmada-system/karmada-agent updated")
+}
+
+// failsWithout sees that a join costs no token if its caller, the user "me", lacks one verb on Deployments.
+func (w *world) failsWithout(verb string, me *rest.Config, task workflow.Task) {
+	w.Helper()
+	rights := []workflow.Permission{{Verb: "*", Resource: "*"}, {Verb: "*", Group: rbacv1.GroupName, Resource: "*"}}
+	for _, other := range []string{"get", "list", "create", "update", "patch"} {
+		if other != verb {
+			rights = append(rights, workflow.Permission{Verb: other, Group: "apps", Resource: "deployments"})
+		}
+	}
+	grant := rbac.Grant("me", rbacv1.Subject{Kind: rbacv1.UserKind, Name: "me"}, rights)
+	w.run(grant)
+	w.run(rbac.WaitInForce(long, grant))
+	csrs := w.csrs()
+	_, err := workflow.Run(w.Context(), tu.Client(w, me), []workflow.Task{task})
+	tu.Fails(w, err, "the token was not used", "cannot "+verb+` resource "deployments"`)
+	tu.Equal(w, w.csrs(), csrs)
 }
 
 func TestDeployFinishesAJoinWithNoNewToken(t *testing.T) {

@@ -51,7 +51,7 @@ type LeaveOptions struct {
 // and so does whatever another agent or control plane uses too. It refuses another
 // installer's agent. It can be run again after a failure, or a success.
 //
-// An agent cannot remove its own rights on the control plane; invite.Prune does.
+// An agent cannot remove its own rights on the control plane; fleet.Prune does.
 func Leave(opts LeaveOptions) workflow.Task {
 	problems := []error{dnslabel.CheckOptional("namespace", opts.Namespace)}
 	opts.Timeout = cmp.Or(opts.Timeout, defaultLeaveTimeout)

@@ -51,7 +51,7 @@ func (w *world) leaves(namespace string) {
 	before := w.leftovers()
 
 	opts := member.LeaveOptions{Namespace: namespace}
-	tu.Equal(w, w.fails(member.Leave(opts), member.ErrWorkloads, "a has 1:\n", "ConfigMap default/web").Changed(), false)
+	unchanged(w, w.fails(member.Leave(opts), member.ErrWorkloads, "a has 1:\n", "ConfigMap default/web"))
 	opts.DeleteWorkloads = true
 	dry := w.run(member.Leave(opts), workflow.DryRun())
 	tu.Check(w, w.workload("web"))
@@ -68,7 +68,7 @@ func (w *world) leaves(namespace string) {
 	tu.Check(w, w.workload("kept"))
 	tu.Equal(w, w.leftovers(), nil)
 	tu.Equal(w, len(tu.Must(w.karmada.Resource(tu.Clusters).List(w.Context(), metav1.ListOptions{}))(w).Items), 0)
-	tu.Equal(w, w.run(member.Leave(opts)).Changed(), false)
+	unchanged(w, w.run(member.Leave(opts)))
 }
 
 func TestLeave(t *testing.T) {
@@ -80,6 +80,7 @@ func TestLeave(t *testing.T) {
 }
 
 func TestLeaveGoesOnWhereItStopped(t *testing.T) {
+	tu.Slow(t)
 	w := inMemory(t)
 	stop := w.joined(member.Options{})
 	w.propagate("web")
@@ -119,7 +120,7 @@ func TestLeaveWithoutTheControlPlane(t *testing.T) {
 		creds := w.read("").Credentials
 		creds.ProxyURL = tu.NewProxy(t).URL.String()
 		w.run(creds.SecretTask("karmada-system"))
-		tu.Equal(t, w.fails(member.Leave(member.LeaveOptions{DeleteWorkloads: true}), join.ErrUnproven).Changed(), false)
+		unchanged(t, w.fails(member.Leave(member.LeaveOptions{DeleteWorkloads: true}), join.ErrUnproven))
 		tu.Check(t, w.member.CoreV1().Secrets("karmada-system").Delete(t.Context(), join.SecretName, metav1.DeleteOptions{}))
 		w.fails(member.Leave(member.LeaveOptions{}), member.ErrNoCredentials)
 		w.run(member.Leave(member.LeaveOptions{MemberOnly: true}))

@@ -150,6 +150,13 @@ func (w *world) csrs() int {
 	return len(tu.Must(w.cp.CertificatesV1().CertificateSigningRequests().List(w.Context(), metav1.ListOptions{}))(w).Items)
 }
 
+func unchanged(t testing.TB, report workflow.Report) {
+	t.Helper()
+	if report.Changed() {
+		t.Fatalf("want no change in:\n%s", report)
+	}
+}
+
 func commandOf(deployment *appsv1.Deployment) string {
 	return strings.Join(deployment.Spec.Template.Spec.Containers[0].Command, " ") + " "
 }

@@ -55,6 +55,6 @@ func TestTasksRunOnAFakeClientset(t *testing.T) {
 	client, opts := fake.NewClientset(), everything()
 	opts.ClusterName = "a"
 	tu.Equal(t, len(tu.Must(workflow.Run(t.Context(), client, member.Tasks(opts)))(t).Entries), 5)
-	tu.Equal(t, tu.Must(workflow.Run(t.Context(), client, member.Tasks(opts)))(t).Changed(), false)
+	unchanged(t, tu.Must(workflow.Run(t.Context(), client, member.Tasks(opts)))(t))
 	tu.Equal(t, tu.Must(member.Describe(t.Context(), client, member.Options{Namespace: opts.Namespace}))(t).Region, "north")
 }

@@ -38,6 +38,7 @@ func (w *world) takesOnlyWhatIsOurs(cluster *tu.ControlPlane) {
 		{"an agent of another installer", (*world).sparesAnotherInstallersAgent},
 		{"accounts that are shared", (*world).sparesSharedAccounts},
 		{"what a preserved object needs", (*world).sparesWhatPreservedObjectsNeed},
+		{"a caller that may not apply", func(w *world) { w.failsWithout("patch", cluster.As(w, "me"), w.joinTask(false)) }},
 		{"a Push member", (*world).refusesAPushMember},
 		{"credentials that the Cluster does not hold", (*world).withholdsCredentials},
 	} {
@@ -170,7 +171,7 @@ func (w *world) sparesAnotherInstallersAgent() {
 				w.joinTask(true), deploy(member.Options{}), member.Deploy(member.DeployOptions{Credentials: &creds, Overwrite: true}),
 				member.Renew(member.RenewOptions{}), member.Leave(member.LeaveOptions{}), member.Leave(member.LeaveOptions{MemberOnly: true}),
 			} {
-				tu.Equal(w, w.fails(task, member.ErrForeignAgent, "karmada-system/"+release).Changed(), false)
+				unchanged(w, w.fails(task, member.ErrForeignAgent, "karmada-system/"+release))
 			}
 			w.fails(member.Leave(member.LeaveOptions{Namespace: "default"}), member.ErrOtherNamespace)
 			untouched()
@@ -315,7 +316,7 @@ func (w *world) withholdsCredentials() {
 	loseAgent()
 	w.run(deploy(member.Options{Image: image, ExtraArgs: []string{"--v=2"}}))
 	tu.Contains(w, commandOf(w.read("").Deployment), " --v=2 --report-secrets=None ")
-	tu.Equal(w, w.run(deploy(member.Options{})).Changed(), false)
+	unchanged(w, w.run(deploy(member.Options{})))
 	tu.Equal(w, stored(), nil)
 
 	// An earlier release left the flag out. The right to update the Cluster is no consent.
@@ -342,6 +343,7 @@ func TestAnAgentThatCouldNotBeCheckedDoesNotStart(t *testing.T) {
 }
 
 func TestLeaveTakesNo404OfAnAPIForAnAbsence(t *testing.T) {
+	tu.Slow(t)
 	for _, c := range [][2]string{{"get", "clusters"}, {"list", "works"}, {"update", "works"}, {"delete", "works"}, {"get", "secrets"}, {"get", "deployments"}} {
 		t.Run(c[0]+" "+c[1], func(t *testing.T) {
 			t.Parallel()

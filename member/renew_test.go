@@ -20,6 +20,7 @@ import (
 )
 
 func TestRenew(t *testing.T) {
+	tu.Slow(t)
 	w := inMemory(t)
 	w.fails(member.Renew(member.RenewOptions{}), member.ErrNoCredentials)
 	w.fails(member.Renew(member.RenewOptions{Wait: -1}), workflow.ErrInvalid)
@@ -45,7 +46,7 @@ func TestRenew(t *testing.T) {
 	tu.Equal(t, after.Deployment.Spec.Template.Spec, before.Deployment.Spec.Template.Spec)
 	tu.Omits(t, after.Deployment.Spec.Template.Annotations["karmada-bootstrap/credentials"], before.Deployment.Spec.Template.Annotations["karmada-bootstrap/credentials"])
 	// Deploy agrees with Renew on what a restart takes.
-	tu.Equal(t, w.run(deploy(member.Options{})).Changed(), false)
+	unchanged(t, w.run(deploy(member.Options{})))
 
 	tu.Check(t, w.member.AppsV1().Deployments("karmada-system").Delete(t.Context(), "karmada-agent", metav1.DeleteOptions{}))
 	tu.Contains(t, w.run(renew).String(), "restart the agent yourself")

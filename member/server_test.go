@@ -18,6 +18,7 @@ import (
 
 // One pair of real API servers sees a member's whole life, since starting them is most of the cost.
 func TestOnRealServers(t *testing.T) {
+	tu.Versioned(t)
 	t.Parallel()
 	cp, cluster := tu.Start(t, tu.Options{}), tu.Start(t, tu.Options{NotKarmada: true, NoControllers: true})
 	cp.StartApprover(t)
@@ -33,7 +34,7 @@ func TestOnRealServers(t *testing.T) {
 	opts := everything()
 	opts.Namespace = "strict"
 	w.joined(opts)
-	tu.Equal(t, w.run(deploy(member.Options{Namespace: "strict"})).Changed(), false)
+	unchanged(t, w.run(deploy(member.Options{Namespace: "strict"})))
 
 	// What is rendered is what is deployed.
 	opts.ClusterName, opts.APIEndpoint = "a", cluster.Server
@@ -66,7 +67,7 @@ func (w *world) rotatesTheCA(cp *tu.ControlPlane, namespace string) {
 	restart(tu.PKI{Serving: next, Signer: next, Clients: []tu.KeyPair{next}})
 	w.admin(clusterinfo.Publish(clusterinfo.Info{Server: cp.Server, CA: next.Cert}, nil))
 	// The agent is Ready on what the first renewal gave it, and a member that had missed that would be out.
-	tu.Equal(w, w.run(deploy(member.Options{Namespace: namespace})).Changed(), false)
+	unchanged(w, w.run(deploy(member.Options{Namespace: namespace})))
 	_, err := stale.Renew(w.Context(), join.RenewOptions{CA: next.Cert})
 	tu.Fails(w, err, "does not accept that CA")
 	w.run(renew)
