@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/utils/ptr"
 
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -71,6 +72,18 @@ func TestAnotherWritersAlternativeIsNamedAndARuleCanRemoveIt(t *testing.T) {
 	tu.Contains(t, dry.String(), "x updated", "- spec.template.spec.containers[0].env[0].valueFrom")
 	tu.Equal(t, tu.Must(deployments.Get(t.Context(), "x", metav1.GetOptions{}))(t).Spec, want.Spec)
 	tu.Equal(t, tu.Must(workflow.Run(t.Context(), cp.Client, edit))(t).Changed(), false)
+}
+
+func TestBeforeUpdateCanLeaveADeploymentAsItIs(t *testing.T) {
+	for _, client := range []*fake.Clientset{fake.NewClientset(), fake.NewSimpleClientset()} {
+		apply(t, client, deployment(t, "paused: true,", "", ""))
+		client.ClearActions()
+		task := tasks(deployment(t, "replicas: 2,", "", ""))[0].BeforeUpdate(func(live, next workflow.Object) {
+			live.(*appsv1.Deployment).DeepCopyInto(next.(*appsv1.Deployment))
+		})
+		tu.Equal(t, tu.Must(workflow.Run(t.Context(), client, []workflow.Task{task}))(t).String(), "Deployment default/x unchanged\n")
+		tu.Take(client).Within(t, 1, 0)
+	}
 }
 
 // Format 2 wrote with create and update, as one field manager, and kept each owner's field names in an annotation.

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/fake"
 	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
@@ -80,7 +81,7 @@ func TestUndoOfTheRecipeSparesALiveAgent(t *testing.T) {
 }
 
 func TestUndoAfterALostReply(t *testing.T) {
-	client, ctx := tu.NewFake(), t.Context()
+	client, ctx := fake.NewClientset(), t.Context()
 	apply(t, client, role("before"))
 	lost := map[string]bool{}
 	client.PrependReactor("create", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
@@ -89,6 +90,7 @@ func TestUndoAfterALostReply(t *testing.T) {
 		}
 		lost[action.GetResource().Resource] = true
 		// The role is there already, and that answer is lost too.
+		_ = client.Tracker().Create(action.GetResource(), action.(k8stesting.CreateAction).GetObject(), action.GetNamespace())
 		return true, nil, io.ErrUnexpectedEOF
 	})
 	var journal workflow.Journal

@@ -141,16 +141,16 @@ func (c Client) Get(ctx context.Context, name string) (Object, error) {
 // List hands each object to visit, a page at a time, and retries each page. After a page
 // that is not the last, it stops unless more, which may be nil, returns true.
 func (c Client) List(ctx context.Context, opts metav1.ListOptions, visit func(Object), more func() bool) error {
-	fetch := func(ctx context.Context, opts metav1.ListOptions) (page request.List, err error) {
-		err = request.Retry(ctx, func() error {
-			reply, err := c.Send(ctx, "List", opts)
-			page, _ = reply.(request.List)
+	fetch := func(ctx context.Context, opts metav1.ListOptions) (metav1.ListInterface, error) {
+		var reply runtime.Object
+		err := request.Retry(ctx, func() (err error) {
+			reply, err = c.Send(ctx, "List", opts)
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-		return page, meta.EachListItem(page, func(item runtime.Object) error {
+		return reply.(metav1.ListInterface), meta.EachListItem(reply, func(item runtime.Object) error {
 			obj, err := c.typed(item.(Object))
 			if err == nil {
 				visit(obj)
@@ -158,7 +158,7 @@ func (c Client) List(ctx context.Context, opts metav1.ListOptions, visit func(Ob
 			return err
 		})
 	}
-	return request.EachPage(ctx, fetch, opts, func(page request.List) bool { return more == nil || page.GetContinue() == "" || more() })
+	return request.EachPage(ctx, fetch, opts, func(page metav1.ListInterface) bool { return more == nil || page.GetContinue() == "" || more() })
 }
 
 // Delete removes an object, but only if it still has the UID and the resourceVersion of obj, where those are set.
@@ -176,7 +176,11 @@ func (c Client) Delete(ctx context.Context, obj metav1.Object) error {
 }
 
 // Patch sends content, which is any because it is marshalled, as a patch of this type.
-func (c Client) Patch(ctx context.Context, name string, patchType types.PatchType, content any, opts metav1.PatchOptions) (Object, error) {
+func (c Client) Patch(ctx context.Context, name string, patchType types.PatchType, content any, manager string, dryRun ...string) (Object, error) {
+	opts := metav1.PatchOptions{FieldManager: manager, DryRun: dryRun}
+	if patchType == types.ApplyPatchType {
+		opts.Force = ptr.To(true)
+	}
 	data, err := json.Marshal(content)
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
@@ -31,8 +32,12 @@ type change struct {
 	// explained has the lines that a rule added, where diff is yet to be replaced by the server's answer.
 	diff, explained []string
 	note            string
-	// edited is true if next is a rule's edit of a live object that would otherwise be applied.
-	edited bool
+
+	// patch is empty if next is a whole object, for a create or an update.
+	patch types.PatchType
+	// migrates and strategy are writes that must come before an apply; see [job.change].
+	migrates bool
+	strategy fields
 }
 
 var (
@@ -69,7 +74,7 @@ func (j *job) plan(live Object) (change, error) {
 		return j.planApply(live, labels)
 	}
 	next, err := j.Created(labels)
-	if err == nil && !j.byMeaning {
+	if err == nil && !j.byMeaning && !j.run.CreateOnly {
 		return j.compare(nil, next)
 	}
 	return change{action: Created, next: next}, err

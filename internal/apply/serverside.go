@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -18,8 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/util/csaupgrade"
-	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 )
@@ -55,45 +52,46 @@ func withoutRecords(annotations map[string]string) map[string]string {
 func (j *job) planApply(live Object, labels map[string]string) (c change, err error) {
 	next := j.New(labels)
 	// The version shows whether a rule has copied live, so it must have one on a fake too.
-	live = clone(live)
-	live.SetResourceVersion(cmp.Or(live.GetResourceVersion(), "0"))
+	if live.GetResourceVersion() == "" {
+		live = clone(live)
+		live.SetResourceVersion("0")
+	}
 	explained, err := j.applyRule(live, next)
 	if err != nil {
 		return c, err
 	}
-	if next.GetResourceVersion() != "" {
-		c, err = j.compareEdited(live, next, labels)
-	} else {
-		c, err = j.compare(live, next)
-	}
-	c.explained = explained
-	if err != nil || c.action != Updated || j.run.BeforeUpdate == nil {
-		return c, err
-	}
+	// The declared Go type may lack some of the server's fields, and they are no difference.
 	shown, err := j.Convert(live, reflect.TypeOf(next))
 	if err != nil {
 		return c, err
 	}
-	j.run.BeforeUpdate(shown, next)
-	return j.compare(live, next)
+	decide := func() (change, error) {
+		if next.GetResourceVersion() != "" {
+			return j.compareEdited(shown, next, labels), nil
+		}
+		return j.compare(live, next)
+	}
+	c, err = decide()
+	if err == nil && c.action == Updated && j.run.BeforeUpdate != nil {
+		j.run.BeforeUpdate(shown, next)
+		c, err = decide()
+	}
+	c.explained = explained
+	return c, err
 }
 
 // compareEdited is for a rule that has edited a copy of live. That is written with an update, which
 // unlike an apply can take away another writer's field.
-func (j *job) compareEdited(live, edited Object, labels map[string]string) (change, error) {
+func (j *job) compareEdited(live, edited Object, labels map[string]string) change {
 	mergeMeta(edited, j.want, labels)
-	// The rule's Go type may lack some of the server's fields, and they are no difference.
-	before, err := j.Convert(live, reflect.TypeOf(edited))
-	if err != nil {
-		return change{}, err
-	}
 	edited.GetObjectKind().SetGroupVersionKind(j.gvk)
-	if equality.Semantic.DeepEqual(before, edited) {
-		return unchanged, nil
+	if equality.Semantic.DeepEqual(live, edited) {
+		return unchanged
 	}
-	return change{action: Updated, next: edited, diff: j.diff(before, edited), edited: true}, nil
+	return change{action: Updated, next: edited, diff: j.diff(live, edited)}
 }
 
+// compare plans the apply of next. live is nil if there is no such object.
 func (j *job) compare(live, next Object) (change, error) {
 	want, err := j.declaredFields(next)
 	if err != nil {
@@ -108,16 +106,23 @@ func (j *job) compare(live, next Object) (change, error) {
 	key, manager := recordOf(j.run.Labels[OwnerLabel])
 	digest := fmt.Sprintf("sha256:%.16x", sha256.Sum256(data))
 
-	c := change{action: Created, next: patch}
+	c := change{action: Created, next: patch, patch: types.ApplyPatchType}
 	if live != nil {
-		have, err := j.Convert(live, nil)
+		have, err := j.declaredFields(live)
 		if err != nil {
 			return change{}, err
 		}
-		c.action, c.diff = Updated, differences("", have.(*unstructured.Unstructured).Object, want, FieldsOf(live, manager, metav1.ManagedFieldsOperationApply))
+		c.action, c.diff = Updated, differences("", have, want, FieldsOf(live, manager, metav1.ManagedFieldsOperationApply))
 		// Another installer's object has no record, and gets one only when it has to be written anyway.
-		if record := live.GetAnnotations()[key]; len(c.diff) == 0 && (record == digest || record == "") {
+		record := live.GetAnnotations()[key]
+		if len(c.diff) == 0 && (record == digest || record == "") {
 			return unchanged, nil
+		}
+		c.migrates = strings.HasPrefix(record, "{") && FieldsOf(live, baseManager, metav1.ManagedFieldsOperationUpdate) != nil
+		c.strategy = j.otherStrategy(have, want)
+		// client-go's dynamic fake cannot apply.
+		if j.run.Source != nil && j.run.Source.MaybeFake && len(live.GetManagedFields()) == 0 {
+			c.patch = types.MergePatchType
 		}
 	}
 	patch.SetAnnotations(Overlay(patch.GetAnnotations(), map[string]string{key: digest}))
@@ -172,75 +177,9 @@ func differences(at string, live, want any, owned FieldSet) []string {
 // neverOwned are the fields that a server does not list in managedFields.
 var neverOwned = []string{"apiVersion", "kind", "metadata.name", "metadata.namespace"}
 
-// FieldSet is the tree of a managedFields entry. "f:" starts the name of a
-// field, "k:" the keys of a list item, and "v:" an item that is its own key.
-type FieldSet map[string]FieldSet
-
-// FieldsOf returns what a manager owns of obj by this operation, or nil.
-func FieldsOf(obj metav1.Object, manager string, operation metav1.ManagedFieldsOperationType) FieldSet {
-	var set FieldSet
-	for _, entry := range obj.GetManagedFields() {
-		if entry.Manager == manager && entry.Operation == operation && entry.Subresource == "" && entry.FieldsV1 != nil {
-			// The server wrote the entry, and one that does not parse owns nothing.
-			_ = json.Unmarshal(entry.FieldsV1.Raw, &set)
-		}
-	}
-	return set
-}
-
-// item returns what s, the set of a list, owns of one of its items, or nil.
-func (s FieldSet) item(item any) FieldSet {
-	// In this order a port with no protocol is taken for TCP, which is its default, and not for UDP.
-	for _, key := range slices.Sorted(maps.Keys(s)) {
-		if HasKey(item, key) {
-			return s[key]
-		}
-	}
-	return nil
-}
-
-// HasKey reports whether an item of a list is the one that a key of a [FieldSet] names.
-func HasKey(item any, key string) bool {
-	var want any
-	if len(key) < 2 || json.Unmarshal([]byte(key[2:]), &want) != nil {
-		return false
-	}
-	keys, byKeys := want.(fields)
-	object, isObject := item.(fields)
-	if !byKeys || !isObject {
-		return fmt.Sprint(item) == fmt.Sprint(want)
-	}
-	for name, value := range keys {
-		// A key that was left out, such as a port's protocol, has its default.
-		if got, ok := object[name]; ok && fmt.Sprint(got) != fmt.Sprint(value) {
-			return false
-		}
-	}
-	return true
-}
-
 // Apply sends obj with server-side apply, and takes over the fields that it sets.
 func (c Client) Apply(ctx context.Context, obj Object, manager string, dryRun ...string) (Object, error) {
-	return c.Patch(ctx, obj.GetName(), types.ApplyPatchType, obj, metav1.PatchOptions{FieldManager: manager, Force: ptr.To(true), DryRun: dryRun})
-}
-
-// TakeOver makes the fields that the manager from has written with updates count as applied by
-// the manager to. Server-side apply would otherwise never drop them. It changes live.
-func (c Client) TakeOver(ctx context.Context, live Object, from, to string) (Object, error) {
-	if err := csaupgrade.UpgradeManagedFields(live, sets.New(from), to); err != nil {
-		return nil, err
-	}
-	return c.SetManagedFields(ctx, live, live.GetManagedFields())
-}
-
-// SetManagedFields replaces the entries of an object, on condition that it has not changed since live was read.
-func (c Client) SetManagedFields(ctx context.Context, live Object, entries []metav1.ManagedFieldsEntry) (Object, error) {
-	if len(entries) == 0 {
-		// The server takes an empty list for no change, and one empty entry for none.
-		entries = make([]metav1.ManagedFieldsEntry, 1)
-	}
-	patch := fields{"metadata": fields{"resourceVersion": live.GetResourceVersion(), "managedFields": entries}}
-	return c.Patch(ctx, live.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	return c.Patch(ctx, obj.GetName(), types.ApplyPatchType, obj, manager, dryRun...)
 }
 
 // Judge has the server validate an object that does not exist yet, and returns an error only if the object
@@ -276,152 +215,77 @@ func Malformed(err error) bool {
 	return apierrors.IsInvalid(err) && !strings.Contains(err.Error(), "denied") || request.Undecodable(err)
 }
 
-// applyNew creates an object with server-side apply.
-func (j *job) applyNew(ctx context.Context, obj Object) (Object, error) {
-	_, manager := recordOf(j.run.Labels[OwnerLabel])
-	if !j.run.CreateOnly {
-		stored, err := j.client.Apply(ctx, obj, manager)
-		// client-go's simple and dynamic fakes cannot create in this way.
-		if !j.client.MaybeFake || !apierrors.IsNotFound(err) {
-			return stored, err
-		}
-	}
-	obj, err := j.typed(obj)
-	if err != nil {
-		return nil, err
-	}
-	return j.client.Object(ctx, "Create", obj, metav1.CreateOptions{FieldManager: manager})
-}
-
-// applyChange brings a live object to c.next with server-side apply, and returns what that changed.
-func (j *job) applyChange(ctx context.Context, live Object, c change) (change, error) {
+// change writes c over a live object that is not of a bootstrap kind, and returns what the server made of it.
+func (j *job) change(ctx context.Context, live Object, c change) (_ change, err error) {
 	key, manager := recordOf(j.run.Labels[OwnerLabel])
-	record, strategy := live.GetAnnotations()[key], otherStrategy(live, c.next)
-	migrates := strings.HasPrefix(record, "{") && FieldsOf(live, baseManager, metav1.ManagedFieldsOperationUpdate) != nil
-	describe := func(result Object) change {
-		c.diff = j.diff(live, result)
-		if len(c.diff) == 0 && (record == "" || record == result.GetAnnotations()[key]) {
-			return unchanged
-		}
-		return c
-	}
-
-	// A dry run shows the result only if the apply needs no other write before it.
-	if (j.run.DryRun || record == "") && !j.client.MaybeFake && !migrates && strategy == nil {
-		result, err := j.client.Apply(ctx, c.next, manager, metav1.DryRunAll)
-		// A caller that may only read keeps the estimate, and so does controller-runtime's fake, which returns nothing.
-		if err != nil && (!j.run.DryRun || !apierrors.IsForbidden(err)) {
-			return c, blameOthers(err, live, manager)
-		}
-		if err == nil && result.GetResourceVersion() != "" && len(result.GetManagedFields()) > 0 {
-			c = describe(result)
+	// Another installer's object may differ only in the estimate, and then stays unwritten.
+	if c.patch != "" && live.GetAnnotations()[key] == "" {
+		if c, err = j.rehearse(ctx, live, c); err != nil || c.action == Unchanged {
+			return c, err
 		}
 	}
-	if j.run.DryRun || c.action == Unchanged {
-		return c, nil
+	j.verb = "patch"
+	prepared := clone(live)
+	if c.strategy != nil {
+		c.strategy["metadata"] = fields{"resourceVersion": live.GetResourceVersion()}
+		if prepared, err = j.client.Patch(ctx, live.GetName(), types.MergePatchType, c.strategy, baseManager); err != nil {
+			return c, err
+		}
 	}
-
-	prepared, err := clone(live), error(nil)
-	if strategy != nil {
-		prepared, err = j.client.Patch(ctx, live.GetName(), types.MergePatchType, strategy, metav1.PatchOptions{FieldManager: baseManager})
-	}
-	if err == nil && (migrates || strategy != nil) {
+	if c.migrates || c.strategy != nil {
 		shareWithOtherOwners(prepared, key)
-		prepared, err = j.client.TakeOver(ctx, prepared, baseManager, manager)
-	}
-	if err != nil {
-		return c, err
+		if prepared, err = j.client.TakeOver(ctx, prepared, baseManager, manager); err != nil {
+			return c, err
+		}
 	}
 	// What a rule has made of live must not land on a newer object.
 	c.next.SetResourceVersion(prepared.GetResourceVersion())
-	var result Object
-	if j.run.Source != nil && j.client.MaybeFake && len(live.GetManagedFields()) == 0 {
-		// client-go's dynamic fake cannot apply.
-		result, err = j.client.Patch(ctx, live.GetName(), types.MergePatchType, c.next, metav1.PatchOptions{})
-	} else {
-		result, err = j.client.Apply(ctx, c.next, manager)
+	earlier := j.sent
+	if err := j.write(ctx, c); err != nil {
+		return c, j.blameOthers(err, live)
 	}
-	if err != nil {
-		return c, j.replied(c, c.next, blameOthers(err, live, manager))
-	}
-	return describe(result), nil
+	j.sent = earlier
+	return j.outcome(live, j.stored, c), nil
 }
 
-// blameOthers adds a likely cause to the refusal of an apply. The server keeps another writer's
+// outcome replaces the estimate in c by what the server has made of live.
+func (j *job) outcome(live, result Object, c change) change {
+	key, _ := recordOf(j.run.Labels[OwnerLabel])
+	c.diff = j.diff(live, result)
+	if record := live.GetAnnotations()[key]; len(c.diff) == 0 && (record == "" || record == result.GetAnnotations()[key]) {
+		return unchanged
+	}
+	return c
+}
+
+// blameOthers adds a likely cause to the refusal of a change. An apply keeps another writer's
 // fields even where they exclude ours, as a variable's valueFrom excludes its value.
-func blameOthers(err error, live Object, manager string) error {
+func (j *job) blameOthers(err error, live Object) error {
+	if live == nil || j.verb != "patch" || !Malformed(err) || request.Advice(err, false) != "" {
+		return err
+	}
+	_, manager := recordOf(j.run.Labels[OwnerLabel])
 	others := sets.New[string]()
 	for _, entry := range live.GetManagedFields() {
 		if entry.Manager != manager && entry.Subresource == "" {
 			others.Insert(entry.Manager)
 		}
 	}
-	if !apierrors.IsInvalid(err) || len(others) == 0 || request.Advice(err, false) != "" {
+	if len(others) == 0 {
 		return err
 	}
 	return fmt.Errorf("%w; the fields that %q wrote stay, so if one of them is the cause, undo that change or delete the object", err, sets.List(others))
 }
 
-// updateEdited writes what a rule has made of live.
-func (j *job) updateEdited(ctx context.Context, live Object, c change) (change, error) {
-	j.verb = "update"
-	opts := metav1.UpdateOptions{FieldManager: baseManager}
-	if j.run.DryRun {
-		if j.client.MaybeFake {
-			return c, nil
-		}
-		opts.DryRun = []string{metav1.DryRunAll}
-	}
-	c.next.SetResourceVersion(live.GetResourceVersion())
-	next, err := j.typed(c.next)
-	if err != nil {
-		return c, err
-	}
-	stored, err := j.client.Object(ctx, "Update", next, opts)
-	switch {
-	case j.run.DryRun && apierrors.IsForbidden(err):
-		return c, nil
-	case err != nil:
-		return c, j.replied(c, next, err)
-	case len(j.diff(live, stored)) == 0 && maps.Equal(live.GetAnnotations(), stored.GetAnnotations()):
-		// The server has put its defaults back.
-		return unchanged, nil
-	}
-	return c, nil
-}
-
-// otherStrategy returns the merge patch that ends a workload's rolling updates, or nil if next does not.
+// otherStrategy returns the merge patch that ends a workload's rolling updates, or nil if want does not.
 // Nobody owns the server's defaults for them, so an apply would leave those, and then be refused.
-func otherStrategy(live, next Object) fields {
-	content, _ := toFields(live)
+func (k *Kind) otherStrategy(live, want fields) fields {
 	for _, name := range []string{"strategy", "updateStrategy"} {
-		from, _, _ := unstructured.NestedString(content, "spec", name, "type")
-		to, _, _ := unstructured.NestedString(next.(*unstructured.Unstructured).Object, "spec", name, "type")
-		if from == "RollingUpdate" && to != "" && to != from && next.GetObjectKind().GroupVersionKind().Group == "apps" {
-			return fields{"metadata": fields{"resourceVersion": live.GetResourceVersion()}, "spec": fields{name: fields{"type": to, "rollingUpdate": nil}}}
+		from, _, _ := unstructured.NestedString(live, "spec", name, "type")
+		to, _, _ := unstructured.NestedString(want, "spec", name, "type")
+		if k.gvk.Group == "apps" && from == "RollingUpdate" && to != "" && to != from {
+			return fields{"spec": fields{name: fields{"type": to, "rollingUpdate": nil}}}
 		}
 	}
 	return nil
-}
-
-// shareWithOtherOwners is for an object that several owners wrote in format 2, all as baseManager. Each
-// of the others gets a copy of those fields, so that a field goes only once all of them have left it out.
-func shareWithOtherOwners(live Object, ownKey string) {
-	entries := live.GetManagedFields()
-	i := slices.IndexFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
-		return e.Manager == baseManager && e.Operation == metav1.ManagedFieldsOperationUpdate && e.Subresource == ""
-	})
-	for key, record := range live.GetAnnotations() {
-		owner, isNamed := strings.CutPrefix(key, namedRecordPrefix)
-		if i < 0 || key == ownKey || !isNamed && key != recordKey || !strings.HasPrefix(record, "{") {
-			continue
-		}
-		entry := entries[i]
-		entry.Operation = metav1.ManagedFieldsOperationApply
-		if isNamed {
-			_, entry.Manager = recordOf(owner)
-		}
-		entries = append(entries, entry)
-	}
-	live.SetManagedFields(entries)
 }

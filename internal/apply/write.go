@@ -28,7 +28,7 @@ type job struct {
 	verb string
 	// sent is a write that may have happened although its reply was an error.
 	sent change
-	// stored is the server's reply to a create.
+	// stored is the server's reply to the last write.
 	stored Object
 	// missed is true once a read has found no object.
 	missed bool
@@ -133,15 +133,11 @@ func WithCheck(ctx context.Context, check func() error) context.Context {
 func (j *job) act(ctx context.Context, live Object) (change, error) {
 	// Halfway through a recreation, other people's labels exist only here.
 	if live == nil && j.sent.action == Recreated {
-		return j.sent, j.create(ctx, j.sent)
+		return j.sent, j.write(ctx, j.sent)
 	}
-	switch {
-	case !j.byMeaning && !j.run.CreateOnly:
-		j.verb = "patch"
-	case live == nil:
+	j.verb = "update"
+	if live == nil {
 		j.verb = "create"
-	default:
-		j.verb = "update"
 	}
 	c, err := j.plan(live)
 	if err != nil || c.action == Unchanged || c.action == Kept {
@@ -152,65 +148,84 @@ func (j *job) act(ctx context.Context, live Object) (change, error) {
 			return c, err
 		}
 	}
-
 	switch {
 	case c.action == Deleted:
 		return j.remove(ctx, live, c)
-	case j.run.DryRun && ctx.Value(trialKey{}) != nil && !j.client.MaybeFake:
-		return c, j.trial(ctx, c)
-	case c.edited:
-		return j.updateEdited(ctx, live, c)
-	case !j.byMeaning && c.action == Updated:
-		return j.applyChange(ctx, live, c)
-	case !j.byMeaning && j.run.DryRun:
-		return c, j.Judge(ctx, j.run.Client, j.run.Source, c.next, false)
 	case j.run.DryRun:
-		return c, nil
-	case c.action == Created:
-		return c, j.create(ctx, c)
+		return j.rehearse(ctx, live, c)
 	case c.action == Recreated:
 		return c, j.recreate(ctx, live, c)
+	case c.action == Updated && !j.byMeaning:
+		return j.change(ctx, live, c)
 	}
-	_, err = j.client.Send(ctx, "Update", c.next, metav1.UpdateOptions{FieldManager: baseManager})
-	return c, j.replied(c, c.next, err)
+	return c, j.write(ctx, c)
+}
+
+// write carries out c, and keeps the server's reply in j.stored.
+func (j *job) write(ctx context.Context, c change) (err error) {
+	j.stored, err = j.send(ctx, c)
+	return j.replied(c, err)
+}
+
+// send makes the one request that c is.
+func (j *job) send(ctx context.Context, c change, dryRun ...string) (stored Object, err error) {
+	if secret, ok := c.next.(*corev1.Secret); ok {
+		defer func() { err = redact.Error(err, maps.Values(secret.Data)) }()
+	}
+	if c.patch != "" {
+		j.verb = "patch"
+		_, manager := recordOf(j.run.Labels[OwnerLabel])
+		stored, err = j.client.Patch(ctx, c.next.GetName(), c.patch, c.next, manager, dryRun...)
+		// client-go's simple and dynamic fakes cannot create with an apply.
+		if c.action != Created || !j.client.MaybeFake || !apierrors.IsNotFound(err) {
+			return stored, err
+		}
+	}
+	next, err := j.typed(c.next)
+	if err != nil {
+		return nil, err
+	}
+	if c.action == Updated {
+		j.verb = "update"
+		return j.client.Object(ctx, "Update", next, metav1.UpdateOptions{FieldManager: baseManager, DryRun: dryRun})
+	}
+	j.verb = "create"
+	return j.client.Object(ctx, "Create", next, metav1.CreateOptions{FieldManager: baseManager, DryRun: dryRun})
 }
 
 type trialKey struct{}
 
-// WithTrial has a dry run send every write, of any kind, as a dry run of the server's, and fail on any refusal.
+// WithTrial has a dry run try every write on the server, also of the bootstrap kinds, and fail on any refusal.
 func WithTrial(ctx context.Context) context.Context { return context.WithValue(ctx, trialKey{}, true) }
 
-func (j *job) trial(ctx context.Context, c change) (err error) {
-	dryRun := []string{metav1.DryRunAll}
+// rehearse has the server say what c would do, if a dry run of the server's can tell.
+func (j *job) rehearse(ctx context.Context, live Object, c change) (change, error) {
+	isTrial := ctx.Value(trialKey{}) != nil
 	switch {
-	case !j.byMeaning && !c.edited:
-		_, manager := recordOf(j.run.Labels[OwnerLabel])
-		_, err = j.client.Apply(ctx, c.next, manager, dryRun...)
-	case c.action == Updated:
-		j.verb = "update"
-		_, err = j.client.Send(ctx, "Update", c.next, metav1.UpdateOptions{DryRun: dryRun})
-	default:
-		j.verb = "create"
-		_, err = j.client.Send(ctx, "Create", c.next, metav1.CreateOptions{DryRun: dryRun})
+	case j.client.MaybeFake, j.byMeaning && !isTrial, c.migrates, c.strategy != nil:
+		return c, nil
+	case live == nil && !isTrial:
+		j.verb = "patch"
+		return c, j.Judge(ctx, j.run.Client, j.run.Source, c.next, false)
 	}
-	// Authorization and admission come before AlreadyExists, so that answer is a yes.
-	if apierrors.IsAlreadyExists(err) {
-		return nil
+	result, err := j.send(ctx, c, metav1.DryRunAll)
+	switch {
+	// Authorization and admission come before AlreadyExists, so that answer is a yes. A caller that may only read keeps the estimate.
+	case apierrors.IsAlreadyExists(err), apierrors.IsForbidden(err) && j.run.DryRun && !isTrial:
+		return c, nil
+	case err != nil:
+		return c, j.blameOthers(err, live)
+	// controller-runtime's fake returns nothing from a dry run.
+	case live == nil, j.byMeaning, len(result.GetManagedFields()) == 0:
+		return c, nil
 	}
-	return withoutSecrets(err, c.next)
-}
-
-func withoutSecrets(err error, obj Object) error {
-	if secret, ok := obj.(*corev1.Secret); ok {
-		return redact.Error(err, maps.Values(secret.Data))
-	}
-	return err
+	return j.outcome(live, result, c), nil
 }
 
 // recreate deletes the old object only when the new one is sure to be admitted.
 func (j *job) recreate(ctx context.Context, live Object, c change) error {
 	// Authorization and admission come before AlreadyExists, so that answer is a yes.
-	if err := j.create(ctx, c); !apierrors.IsAlreadyExists(err) {
+	if err := j.write(ctx, c); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	// A cancellation must not leave the object deleted, so these two writes have their own limit.
@@ -220,30 +235,19 @@ func (j *job) recreate(ctx context.Context, live Object, c change) error {
 		return err
 	}
 	j.deleted = true
-	return j.create(ctx, c)
-}
-
-func (j *job) create(ctx context.Context, c change) (err error) {
-	if j.byMeaning {
-		j.verb = "create"
-		j.stored, err = j.client.Object(ctx, "Create", c.next, metav1.CreateOptions{FieldManager: baseManager})
-	} else {
-		j.stored, err = j.applyNew(ctx, c.next)
-	}
-	return j.replied(c, c.next, err)
+	return j.write(ctx, c)
 }
 
 func (j *job) delete(ctx context.Context, live Object, c change) error {
 	j.verb = "delete"
-	return j.replied(c, live, j.client.Delete(ctx, live))
+	return j.replied(c, j.client.Delete(ctx, live))
 }
 
-// replied takes in the reply to a write of obj.
-func (j *job) replied(c change, obj Object, err error) error {
+// replied takes in the reply to a write.
+func (j *job) replied(c change, err error) error {
 	if request.MayHaveSucceeded(err) && !request.Undecodable(err) {
 		j.sent = c
 	}
-	err = withoutSecrets(err, obj)
 	// Someone got there first, or the server has yet to see a namespace, its
 	// recreation, a role, or the CRD that this run declared.
 	_, newKind := j.run.Memory.definitions.Load(j.gvk.GroupKind())
