@@ -56,7 +56,7 @@ func TestTheOwnerReachesNestedRunsAndRendering(t *testing.T) {
 	})
 	tu.Must(workflow.Run(ctx, client, []workflow.Task{own}, workflow.Owner("me")))(t)
 	tu.Equal(t, tu.Must(workflow.Remove(ctx, client, tasks(configMap("nested"), configMap("shared"))))(t).String(),
-		"ConfigMap default/shared deleted\nConfigMap default/nested kept (it belongs to \"me\")\nwarning: objects were kept that belong to \"me\"; to take them, remove as that owner\n")
+		"ConfigMap default/shared deleted\nConfigMap default/nested kept (it belongs to \"me\")\nwarning: objects were kept that belong to \"me\"; to delete them, remove as that owner, or with the option to take all\n")
 	tu.Fails(t, workflow.Validate([]workflow.Task{own.WithLabels(map[string]string{workflow.OwnerLabel: "me"})}, workflow.Owner("you")), `its owner is "me", and the run's is "you"`)
 
 	var out strings.Builder

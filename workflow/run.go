@@ -29,7 +29,7 @@ func Remove(ctx context.Context, client kubernetes.Interface, tasks []Task, opts
 	report, err := start(ctx, client, tasks, opts, removing)
 	for _, e := range report.Entries {
 		owner, isAnothers := strings.CutPrefix(e.Note, apply.OtherOwnerNote)
-		if warning := "objects were kept that belong to " + owner + "; to take them, remove as that owner"; isAnothers && !slices.Contains(report.Warnings, warning) {
+		if warning := "objects were kept that belong to " + owner + "; to delete them, remove as that owner, or with the option to take all"; isAnothers && !slices.Contains(report.Warnings, warning) {
 			report.Warnings = append(report.Warnings, warning)
 		}
 	}

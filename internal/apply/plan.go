@@ -138,7 +138,7 @@ func Removal(ref Ref, live Object, labels map[string]string, all bool) (action A
 	case !Owns(labels, live) && live.GetLabels()[OwnerLabel] != "":
 		return Kept, OtherOwnerNote + strconv.Quote(live.GetLabels()[OwnerLabel])
 	case !Owns(labels, live) && live.GetLabels()[ManagedLabel] == "true":
-		return Kept, OtherOwnerNote + "the runs that name no owner"
+		return Kept, OtherOwnerNote + "an installer with no name"
 	case !Owns(labels, live):
 		return Kept, "another installer made it"
 	case TakenOver(ref.Group, live):
