@@ -54,6 +54,7 @@ func listWorks(t *testing.T, agent *rest.Config, cluster string) error {
 }
 
 func TestABareControlPlaneComesToAcceptRegistration(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.StartApprover(t)
 	cfg, token := configFor(cp), tu.Must(tokens.Generate())(t)
@@ -72,7 +73,7 @@ func TestABareControlPlaneComesToAcceptRegistration(t *testing.T) {
 	cfg.Agents = []string{"member2"}
 	agent := tu.Must(tu.Register(t, prepare(t, cp.Client, cfg), "member1"))(t)
 	tu.Eventually(t, func() error { return listWorks(t, agent, "member1") })
-	tu.Equal(t, apierrors.IsForbidden(listWorks(t, agent, "member2")), true)
+	tu.Equal(t, apierrors.ReasonForError(listWorks(t, agent, "member2")), metav1.StatusReasonForbidden)
 	tu.Must(tu.Certificate(t, agent, tu.NewCSR(t, rbac.AgentUser("member1"))))(t)
 }
 
@@ -83,6 +84,7 @@ func karmadasOwn(cfg bootstrap.Config) bootstrap.Config {
 }
 
 func TestRequestsUnderTheDefault(t *testing.T) {
+	t.Parallel()
 	check := func(t *testing.T, b tu.Backend) {
 		cfg := anyConfig(t)
 		tu.Equal(t, len(ensure(t, b.Client, cfg).Entries), 16)
@@ -101,6 +103,7 @@ func TestRequestsUnderTheDefault(t *testing.T) {
 
 // Each API group of a fresh client has a burst of its own. Within it, nothing waits.
 func TestNoRunWaitsOnTheDefaultLimiter(t *testing.T) {
+	t.Parallel()
 	withinBurst := func(cp *tu.ControlPlane, cfg bootstrap.Config) {
 		var traffic tu.Traffic
 		ensure(t, traffic.Client(t, cp.Admin()), cfg)
@@ -123,6 +126,7 @@ func TestNoRunWaitsOnTheDefaultLimiter(t *testing.T) {
 }
 
 func TestKarmadasOwnInstallsKeepTheirContentIfThatIsChosen(t *testing.T) {
+	t.Parallel()
 	for name, spelling := range map[string]string{"karmadactl": tu.AsKarmadactl, "chart": tu.AsChart} {
 		t.Run(name, func(t *testing.T) {
 			cp := tu.Shared(t)
@@ -141,14 +145,30 @@ func TestKarmadasOwnInstallsKeepTheirContentIfThatIsChosen(t *testing.T) {
 			var traffic tu.Traffic
 			client := traffic.Client(t, cp.Admin())
 			ensure(t, client, configFor(cp))
-			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}))(t).String(), "kept (another installer"), 10)
 			tu.Equal(t, traffic.Take().Writes(), 0)
+			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}))(t).String(), "kept (another installer"), 10)
+			// The record forgets the address that was named.
+			tu.Equal(t, traffic.Take().Writes(), 1)
+			tu.Equal(t, tu.Must(bootstrap.ReadChoices(t.Context(), client))(t).Endpoint, "")
 			tu.Equal(t, strings.Count(tu.Must(bootstrap.Remove(t.Context(), client, bootstrap.Config{}, workflow.All()))(t).String(), " deleted"), 10+1)
 		})
 	}
 }
 
-func TestEachObjectIsRepairedByOneRun(t *testing.T) {
+func TestLongEachObjectIsRepairedByOneRun(t *testing.T) {
+	tu.Long(t)
+	eachObjectIsRepaired(t, func(*unstructured.Unstructured) bool { return true })
+}
+
+// Each repair of a policy or of the generator waits for seconds.
+func TestEachObjectWithoutAWaitIsRepairedByOneRun(t *testing.T) {
+	t.Parallel()
+	eachObjectIsRepaired(t, func(obj *unstructured.Unstructured) bool {
+		return !strings.HasPrefix(obj.GetKind(), "Validating") && !strings.HasSuffix(obj.GetName(), "generator")
+	})
+}
+
+func eachObjectIsRepaired(t *testing.T, include func(*unstructured.Unstructured) bool) {
 	cp := tu.Shared(t)
 	// The aggregation controller would be first to repair the generator's role.
 	cp.StopControllers()
@@ -165,6 +185,9 @@ func TestEachObjectIsRepairedByOneRun(t *testing.T) {
 	}
 	tu.Equal(t, len(want), 15)
 	for _, obj := range want {
+		if !include(obj) {
+			continue
+		}
 		cp.Delete(t, obj)
 		repaired(obj, workflow.Created)
 		switch kind := obj.GetKind(); {
@@ -201,6 +224,7 @@ func TestABadConfigIsRefusedWhole(t *testing.T) {
 }
 
 func TestCheckServer(t *testing.T) {
+	t.Parallel()
 	check := func(client kubernetes.Interface, c bootstrap.ServerCheck) error {
 		_, err := workflow.Run(t.Context(), client, []workflow.Task{bootstrap.CheckServer(c)})
 		return err

@@ -2,12 +2,12 @@ package bootstrap_test
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -36,6 +36,7 @@ func onEachServer(t *testing.T, test func(*testing.T, server)) {
 		plain := bootstrap.Config{ClusterInfo: &clusterinfo.Options{Default: tu.Must(clusterinfo.DefaultFrom(admin))(t)}}
 		test(t, server{traffic.Client(t, admin), admin, plain, traffic.Take})
 	}
+	t.Parallel()
 	t.Run("in memory", func(t *testing.T) {
 		s := bootstraptest.NewServer()
 		defer s.Close()
@@ -140,7 +141,7 @@ func TestReadsWithNothingToChange(t *testing.T) {
 
 func TestAgentsGoInTheRecordedNamespace(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
-		cfg := s.plain
+		cfg := s.quick()
 		cfg.ClusterNamespace = "members"
 		ensure(t, s, cfg)
 		cfg.ClusterNamespace, cfg.Agents = "", []string{"a"}
@@ -162,7 +163,8 @@ func TestADangerousClusterNamespace(t *testing.T) {
 		cfg := s.plain
 		for _, cfg.ClusterNamespace = range []string{"kube-system", "kube-public", "default", "karmada-system", "karmada-es-a"} {
 			_, err := bootstrap.Ensure(t.Context(), s, cfg)
-			tu.Equal(t, []bool{errors.Is(err, workflow.ErrInvalid), errors.Is(err, rbac.ErrUnsafeNamespace)}, []bool{true, true})
+			tu.Equal(t, err, workflow.ErrInvalid, cmpopts.EquateErrors())
+			tu.Equal(t, err, rbac.ErrUnsafeNamespace, cmpopts.EquateErrors())
 			tu.Fails(t, workflow.Validate([]workflow.Task{rbac.Agents(rbac.AgentOptions{ClusterNamespace: cfg.ClusterNamespace}, "a")}), "must not create Secrets")
 		}
 		s.take().Within(t, 0, 0)
@@ -179,7 +181,7 @@ func TestADangerousClusterNamespace(t *testing.T) {
 
 func TestNoAnonymousRead(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
-		cfg, on := s.plain, true
+		cfg, on := s.quick(), true
 		ensure(t, s, cfg)
 		cfg.NoAnonymousRead = &on
 		ensure(t, s, cfg)
@@ -226,7 +228,7 @@ func TestUnderNoneNoTaskMakesAPlainToken(t *testing.T) {
 
 func TestRemoveTakesTheTokensOfItsConfigWhateverTheirGroups(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s server) {
-		cfg, groups := s.plain, []string{"system:bootstrappers:custom"}
+		cfg, groups := s.quick(), []string{"system:bootstrappers:custom"}
 		other := tokens.Standing{Name: "other", Groups: groups}
 		tu.Must(workflow.Run(t.Context(), s, []workflow.Task{other.Task()}))(t)
 		cfg.Standing, cfg.Tokens = &tokens.Standing{Groups: groups}, []tokens.Spec{{Token: tu.Must(tokens.Generate())(t), Groups: groups}}
@@ -256,6 +258,7 @@ func TestAnotherOwnerRemovesNeitherOurTokenNorOurChoices(t *testing.T) {
 }
 
 func TestRenderedChoicesAreRecorded(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	on, cfg := true, configFor(cp)
 	ensure(t, cp.Client, cfg)

@@ -66,6 +66,7 @@ func TestWithNoAddressToBeHadNothingIsWritten(t *testing.T) {
 }
 
 func TestOneListOfTasksUninstallsItAll(t *testing.T) {
+	t.Parallel()
 	cp, ctx := tu.Shared(t), t.Context()
 	want := cp.Snapshot(t)
 	cfg := karmadasOwn(configFor(cp))

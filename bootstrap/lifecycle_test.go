@@ -23,6 +23,8 @@ import (
 )
 
 func TestRenderedYAMLLeavesNothingToWrite(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
 	cp := tu.Shared(t)
 	cfg, token := configFor(cp), tu.Must(tokens.Generate())(t)
 	cfg.Agents, cfg.Labels = []string{"member1"}, map[string]string{"team": "a"}
@@ -47,6 +49,7 @@ func TestRenderedYAMLLeavesNothingToWrite(t *testing.T) {
 }
 
 func TestEachModeIsRenderedAsOneStreamWithItsPolicyFirst(t *testing.T) {
+	t.Parallel()
 	for _, chosen := range []bootstrap.Config{{}, {Generator: rbac.None}, {TokenApprover: rbac.ControllerApprover}, {Generator: rbac.Wildcard, RestrictAgents: new(bool)}} {
 		cp := tu.Shared(t)
 		chosen.Info = configFor(cp).Info
@@ -64,6 +67,7 @@ func TestEachModeIsRenderedAsOneStreamWithItsPolicyFirst(t *testing.T) {
 }
 
 func TestRemoveUndoesInitInEachMode(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []rbac.Mode{rbac.Wildcard, rbac.Confined, rbac.None} {
 		t.Run(string(mode), func(t *testing.T) {
 			cp, ctx := tu.Shared(t), t.Context()
@@ -108,6 +112,7 @@ func TestRemoveLeavesWhatAgentsDependOnUnlessToldToTakeAll(t *testing.T) {
 }
 
 func TestAnOldControlPlaneKeepsItsObjectsWorking(t *testing.T) {
+	t.Parallel()
 	cp := tu.Shared(t)
 	cp.StartApprover(t)
 	cp.Create(t, tu.LegacyObjects(t)...)
@@ -123,10 +128,11 @@ func TestAnOldControlPlaneKeepsItsObjectsWorking(t *testing.T) {
 }
 
 func TestCARotation(t *testing.T) {
+	t.Parallel()
 	cp, next := tu.Start(t, tu.Options{}), tu.NewCA(t)
 	old, token := cp.CA, tu.Must(tokens.Generate())(t)
 	publish := func(client kubernetes.Interface, ca []byte) (line string) {
-		cfg := bootstrap.Config{Info: clusterinfo.Info{Server: cp.Server, CA: ca}, Tokens: []tokens.Spec{{Token: token}}}
+		cfg := karmadasOwn(bootstrap.Config{Info: clusterinfo.Info{Server: cp.Server, CA: ca}, Tokens: []tokens.Spec{{Token: token}}})
 		tu.Must(workflow.Run(t.Context(), client, append(bootstrap.Tasks(cfg), bootstrap.WaitReady(token, time.Minute)...)))(t)
 		return tu.Must(tu.Must(bootstrap.CommandFor(t.Context(), client, token))(t).Register())(t)
 	}
@@ -149,6 +155,7 @@ func TestCARotation(t *testing.T) {
 }
 
 func TestTheDerivedPermissionsAreEnough(t *testing.T) {
+	t.Parallel()
 	cp, ctx := tu.Shared(t), t.Context()
 	cfg := configFor(cp)
 	cfg.Agents, cfg.Standing = []string{"a", "b", "c"}, &tokens.Standing{}
@@ -178,10 +185,11 @@ func TestTheDerivedPermissionsAreEnough(t *testing.T) {
 	tu.Must(workflow.Run(ctx, cp.Client, []workflow.Task{grant, rbac.WaitInForce(time.Minute, grant)}))(t)
 	tu.Must(workflow.Remove(ctx, traffic.Client(t, cp.As(t, "uninstaller")), bootstrap.Tasks(cfg)))(t)
 	_, err := tu.Client(t, cp.As(t, "installer")).RbacV1().ClusterRoles().Get(ctx, "cluster-admin", metav1.GetOptions{})
-	tu.Equal(t, apierrors.IsForbidden(err), true)
+	tu.Equal(t, apierrors.ReasonForError(err), metav1.StatusReasonForbidden)
 }
 
 func TestNoDerivedPermissionIsSpare(t *testing.T) {
+	t.Parallel()
 	cp, ctx := tu.Shared(t), t.Context()
 	tasks := []workflow.Task{workflow.Objects("auto-approve", tu.Must(rbac.AutoApprove().Objects())(t)...)}
 	all := tu.Must(workflow.Permissions(tasks))(t)

@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -204,14 +205,30 @@ func edit(ctx context.Context, step *workflow.Step, change func(Record) error) (
 		next.Data = edited.data
 		return nil, change(edited)
 	})
-	if planned, ok := request.Cache(ctx).Load(cacheKey{dryRun: true}); ok && step.DryRun && planned.(Record).stored != nil {
+	cached, _ := request.Cache(ctx).Load(cacheKey{step.DryRun})
+	known, _ := cached.(Record)
+	// Undoing a run leaves its choices, since it leaves the objects that it updated.
+	untracked := workflow.Track(nil)
+	switch {
+	case known.stored == nil:
+		_, err = step.Run(ctx, []workflow.Task{task}, untracked)
+	case step.DryRun:
 		// The server lacks what the dry run has changed so far.
-		edited = Record{planned.(Record).stored, migrate(planned.(Record).data)}
+		edited = Record{known.stored, migrate(known.data)}
 		step.Record(workflow.Entry{Ref: Ref, Action: workflow.Updated})
 		err = change(edited)
-	} else {
-		// Undoing a run leaves its choices, since it leaves the objects that it updated.
-		_, err = step.Run(ctx, []workflow.Task{task}, workflow.Track(nil))
+	default:
+		// On a server that it has found empty, the step's own run would first try a create.
+		var report workflow.Report
+		report, err = workflow.Run(ctx, step.Client, []workflow.Task{task.WithLabels(step.Labels)}, untracked)
+		for _, entry := range report.Entries {
+			step.Record(entry)
+		}
+		// The step's own run names the task in the error.
+		var failed *workflow.Error
+		if errors.As(err, &failed) {
+			failed.Task, err = "", failed
+		}
 	}
 	if err == nil {
 		remember(ctx, cacheKey{step.DryRun}, edited)
