@@ -124,6 +124,7 @@ func TestWhatIsPublishedAfterSeveralWriters(t *testing.T) {
 		client := tu.NewFake()
 		_, err := workflow.Run(t.Context(), client, []workflow.Task{c.task})
 		tu.Fails(t, err, c.want)
+		tu.Omits(t, err.Error(), "configmaps")
 		tu.Equal(t, client.Take().Writes(), 0)
 	}
 }

@@ -137,6 +137,11 @@ func (p publication) put(ctx context.Context, pass *choices.Pass) error {
 	if errors.Is(err, errUnrecorded) {
 		return p.migrate(ctx, pass, unrecorded)
 	}
+	// With nothing to publish no write was sent, so the error names none.
+	var failed *workflow.Error
+	if errors.Is(err, workflow.ErrInvalid) && errors.As(err, &failed) {
+		return failed.Err
+	}
 	if err != nil {
 		return err
 	}
