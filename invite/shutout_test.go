@@ -327,9 +327,10 @@ func TestRemovingANameThatNeverExistedChangesNothing(t *testing.T) {
 	})
 }
 
-// interleave runs other before each request of task in turn, each time on a new control plane, and then check.
-func interleave(t *testing.T, setUp func(plane), task func(context.Context, kubernetes.Interface) error, other, check func(plane)) {
-	for at := 1; ; at++ {
+// interleave runs other before one request of task, and then check. It goes through the requests
+// in steps of stride, each time on a new control plane.
+func interleave(t *testing.T, stride int, setUp func(plane), task func(context.Context, kubernetes.Interface) error, other, check func(plane)) {
+	for at := 1; ; at += stride {
 		p, server := inMemory(t, rbac.None)
 		setUp(p)
 		var (
@@ -352,7 +353,8 @@ func interleave(t *testing.T, setUp func(plane), task func(context.Context, kube
 			return
 		}
 		t.Run(fmt.Sprint("before request ", at), func(t *testing.T) {
-			if p.t = t; !errors.Is(err, rbac.ErrRemoved) {
+			p.t = t
+			if !errors.Is(err, rbac.ErrRemoved) {
 				tu.Check(t, err)
 			}
 			check(p)
@@ -371,16 +373,25 @@ func running(task workflow.Task) func(context.Context, kubernetes.Interface) err
 func TestPruneSparesANameThatIsAdmittedMeanwhile(t *testing.T) {
 	tu.Slow(t)
 	t.Parallel()
+	admitWhilePruning(t, 5)
+}
+
+func TestLongPruneSparesANameThatIsAdmittedAtAnyMoment(t *testing.T) {
+	tu.Long(t)
+	admitWhilePruning(t, 1)
+}
+
+func admitWhilePruning(t *testing.T, stride int) {
 	departed := func(p plane) {
 		p.run(add("a"))
 		p.leave()
 	}
 	var user string
-	interleave(t, departed, running(fleet.Prune()), func(p plane) { user = p.admit(invite.Options{}) }, func(p plane) { p.only(user) })
+	interleave(t, stride, departed, running(fleet.Prune()), func(p plane) { user = p.admit(invite.Options{}) }, func(p plane) { p.only(user) })
 
 	// The other way round, with enough names that the rights are read with lists.
 	var invitations []invite.Invitation
-	interleave(t, departed, func(ctx context.Context, client kubernetes.Interface) (err error) {
+	interleave(t, stride, departed, func(ctx context.Context, client kubernetes.Interface) (err error) {
 		invitations, err = createAll(ctx, client, invite.Options{}, []string{"a", "b", "c"})
 		return err
 	}, func(p plane) { p.run(fleet.Prune()) }, func(p plane) {
@@ -397,14 +408,14 @@ func TestReconcilingDoesNotUndoWhatOvertakesIt(t *testing.T) {
 		p.joined()
 		tu.Check(p.t, p.client.RbacV1().RoleBindings("karmada-cluster").Delete(p.t.Context(), "system:karmada:a:agent-secret", metav1.DeleteOptions{}))
 	}
-	interleave(t, drifted, running(add("a")), func(p plane) { p.run(remove("a")) }, func(p plane) { p.only("") })
+	interleave(t, 1, drifted, running(add("a")), func(p plane) { p.run(remove("a")) }, func(p plane) { p.only("") })
 	var user string
-	interleave(t, drifted, running(add("a")), func(p plane) { user = p.admit(invite.Options{Rejoin: true}) }, func(p plane) { p.only(user) })
+	interleave(t, 1, drifted, running(add("a")), func(p plane) { user = p.admit(invite.Options{Rejoin: true}) }, func(p plane) { p.only(user) })
 }
 
 func TestAnApproverDoesNotUndoARemovalThatOvertakesIt(t *testing.T) {
 	t.Parallel()
-	interleave(t, func(p plane) {
+	interleave(t, 1, func(p plane) {
 		invitation := p.invite("a")
 		p.post(invitation, tu.NewCSR(p.t, userOf(invitation)))
 	}, running(invite.Approver{}.Task()), func(p plane) { p.run(remove("a")) }, func(p plane) { p.only("") })

@@ -254,7 +254,8 @@ func TestAnApproverThatHasWatchedOutlivesRefusals(t *testing.T) {
 		response, err := send()
 		if err == nil && n >= 2 && n <= 5 {
 			_ = response.Body.Close()
-			if response.Body = http.NoBody; n > 2 {
+			response.Body = http.NoBody
+			if n > 2 {
 				response.StatusCode = http.StatusForbidden
 			}
 		}
