@@ -112,7 +112,7 @@ func orAll(parts []Part) []Part {
 }
 
 // Unread is the error of [List]. It has the failure of each part that could not be read.
-type Unread map[Part]error
+type Unread map[Part]error //nolint:errname // Callers index it as a map, which the name should suggest.
 
 // Error has a line for each failure.
 func (u Unread) Error() string { return fmt.Sprint(errors.Join(u.Unwrap()...)) }
