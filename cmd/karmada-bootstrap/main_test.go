@@ -216,7 +216,8 @@ func TestChoicesThroughAnAccessGateway(t *testing.T) {
 	tu.Equal(t, len(cp.Snapshot(t)), 0)
 
 	call(t, 0, "init")
-	tu.Contains(t, call(t, 0, "init"+through).stderr, "keeps the CA")
+	tu.Omits(t, call(t, 0, "init"+through).stdout, "updated")
+	tu.Equal(t, published(), own)
 	call(t, 0, "init --endpoint "+cp.Server+through)
 	tu.Equal(t, published(), own)
 
