@@ -169,7 +169,8 @@ func (o *operator) serve(ctx context.Context, request reconcile.Request, k *karm
 		return err
 	}
 	data, err := adminKubeconfig(secret)
-	if err == nil && p.inputs == (inputs{chosen, sha256.Sum256(data)}) {
+	wanted := inputs{chosen, sha256.Sum256(data)}
+	if err == nil && p.inputs == wanted {
 		return nil
 	}
 	var next *keeper
@@ -180,7 +181,7 @@ func (o *operator) serve(ctx context.Context, request reconcile.Request, k *karm
 		return fmt.Errorf("the Secret %s: %w", ref.Name, err)
 	}
 	p.stopKeeper()
-	p.inputs, p.stopKeeper = inputs{chosen, sha256.Sum256(data)}, background(log, next.run)
+	p.inputs, p.stopKeeper = wanted, background(log, next.run)
 	return nil
 }
 
