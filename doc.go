@@ -16,6 +16,7 @@
 //   - join: the member's side, from a token to the agent's kubeconfig
 //   - member: the agent on the member cluster: deploy, renew and leave
 //   - invite: tokens that admit one cluster once, and their approver
+//   - fleet: members, from the control plane: list, remove and prune
 //   - doctor: why a member cannot join, or is down
 //   - controller: keeps control planes right, on controller-runtime
 //   - bootstraptest: an in-memory control plane for unit tests
