@@ -27,7 +27,7 @@ BENCH ?= .
 .PHONY: test test-long test-race test-oldest test-newest lint bench dist image
 
 # The compiler, the linker and the tests spend much of their time collecting garbage.
-test test-long test-race test-newest lint: export GOGC ?= 400
+test test-long test-race test-newest: export GOGC ?= 400
 
 # The packages whose tests hold this text.
 having = $(sort $(dir $(shell grep -rlF --include='*_test.go' '$(1)' .)))
@@ -55,7 +55,7 @@ lint:
 	@tools=$$(hack/tools.sh golangci-lint); set -x; "$$tools/golangci-lint" run ./...
 
 test-newest:
-	hack/newest.sh $(PACKAGES)
+	TEST_FLAGS='$(TEST_FLAGS)' hack/newest.sh $(PACKAGES)
 
 # The first line's benchmarks choose their own number of rounds.
 bench:

@@ -30,8 +30,8 @@ for version in $(releases k8s.io/client-go); do
       packages=$(grep -vxF "$users" <<<"$packages")
       echo "Testing with client-go $version. It has no controller-runtime yet, so these are left out:" $users
     fi
-    # shellcheck disable=SC2086 # One word for each package.
-    go test "$modfile" -mod=mod -short $packages
+    # shellcheck disable=SC2086 # One word for each flag and package.
+    go test "$modfile" -mod=mod -short ${TEST_FLAGS:-} $packages
     exit
   fi
   # Any other failure must not pass for "too new".

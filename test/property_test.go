@@ -88,7 +88,8 @@ func convergesFromDrift(t *testing.T, rounds uint64) {
 		random := mathrand.New(mathrand.NewPCG(seed, 0))
 		for _, key := range slices.Sorted(maps.Keys(want)) {
 			// The record of choices is what a run repairs the rest from. Its loss has tests of its own.
-			if random.IntN(3) == 0 && key != recordKey {
+			// karmada-system is the installer's, and a run only makes it if it is missing.
+			if random.IntN(3) == 0 && key != recordKey && key != "namespaces//karmada-system" {
 				// What is deleted takes other people's data along, so each drift starts without any.
 				clean := tu.Patched(t, want[key], "metadata: {labels: {theirs: null}, annotations: {theirs: null}}")
 				if len(clean.GetAnnotations()) == 0 {

@@ -32,8 +32,7 @@ type Options struct {
 	NoControllers bool
 	// Controllers replaces OperatorControllers.
 	Controllers string
-	// Durable runs the programs as in production, as a benchmark should. Otherwise etcd
-	// syncs no write, and all three are set to use little CPU.
+	// Durable has etcd sync its writes, as a benchmark should.
 	Durable bool
 	// APIServerFlags come last, and so override.
 	APIServerFlags []string
@@ -126,9 +125,15 @@ func (cp *ControlPlane) launch(t testing.TB) error {
 	return cp.startAPIServer(t)
 }
 
+// isBenchmark tells where the programs must run as in production. For a test, they are set to use little CPU.
+func isBenchmark(t testing.TB) bool {
+	_, is := t.(*testing.B)
+	return is
+}
+
 func (cp *ControlPlane) run(t testing.TB, program string, args ...string) *Process {
 	var env []string
-	if !cp.opts.Durable {
+	if !isBenchmark(t) {
 		// These save a fifth of the CPU time.
 		env = []string{"GOGC=400", "GOMAXPROCS=1"}
 	}
@@ -142,7 +147,7 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 		"--cert-dir=" + cp.dir, "--tls-cert-file=" + cp.path("serving.pem"), "--tls-private-key-file=" + cp.path("serving.pem"), "--client-ca-file=" + cp.path("clients.crt"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + cp.path("accounts.key"), "--service-account-signing-key-file=" + cp.path("accounts.key"),
 		"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount",
-		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24", fmt.Sprint("--enable-priority-and-fairness=", cp.opts.Durable),
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24", fmt.Sprint("--enable-priority-and-fairness=", isBenchmark(t)),
 	}, cp.opts.APIServerFlags...)
 	cp.apiServer = cp.run(t, "kube-apiserver", args...)
 
