@@ -30,6 +30,7 @@ func TestLongRequestsForAThousandAgents(t *testing.T) {
 	var traffic tu.Traffic
 	client, cfg := traffic.Client(t, cp.Admin()), configFor(cp)
 	tu.Must(bootstrap.Ensure(t.Context(), cp.Client, cfg))(t)
+	cp.Create(t, tu.Named("Namespace", "", "karmada-system"))
 	cfg.Agents = memberNames(1000)
 	// Beside the objects, a run reads the record of removals, and who has the rights.
 	const reads = 11 + 18 + 2
@@ -37,7 +38,8 @@ func TestLongRequestsForAThousandAgents(t *testing.T) {
 	first := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	// Each agent has seven objects of its own, and they share one namespace.
 	const creates = 7001
-	traffic.Take().Within(t, creates+18+5+4, creates)
+	// Where every agent is new, one more read looks for karmada-system.
+	traffic.Take().Within(t, creates+18+5+4+1, creates)
 	second := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	traffic.Take().Within(t, reads, 0)
 	tu.Equal(t, slices.EqualFunc(first.Entries, second.Entries, func(a, b workflow.Entry) bool { return a.Ref == b.Ref }), true)
