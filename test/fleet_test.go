@@ -48,10 +48,11 @@ func TestLongRequestsForAThousandAgents(t *testing.T) {
 	tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	traffic.Take().Within(t, reads+1, 1)
 
-	for name, writes := range map[string]int{"member-7": 0, "newcomer": 7} {
+	// Both read the record of choices, and a newcomer looks for karmada-system.
+	for name, want := range map[string]struct{ total, writes int }{"member-7": {15, 0}, "newcomer": {17, 7}} {
 		tu.Must(workflow.Run(t.Context(), client, []workflow.Task{bootstrap.CheckServer(bootstrap.ServerCheck{}), rbac.Agents(rbac.AgentOptions{}, name)}))(t)
 		requests := traffic.Take()
-		requests.Within(t, 15, writes)
+		requests.Within(t, want.total, want.writes)
 		// The one list is the check for Nodes.
 		tu.Equal(t, requests.Count("list"), 1)
 	}
