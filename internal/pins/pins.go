@@ -19,7 +19,8 @@ var pinPattern = regexp.MustCompile(`\Asha256:[0-9a-f]{64}\z`)
 func Parse(pins ...string) ([]string, error) {
 	var parsed []string
 	for pin := range strings.SplitSeq(strings.Join(pins, ","), ",") {
-		if pin = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(pin, "\ufeff"))); pin == "" {
+		pin = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(pin, "\ufeff")))
+		if pin == "" {
 			continue
 		}
 		if !pinPattern.MatchString(pin) {

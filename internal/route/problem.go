@@ -51,7 +51,8 @@ func summarize(connections [][]*Problem) []*Problem {
 	var distinct []*Problem
 	count := map[string]int{}
 	for _, p := range slices.Concat(connections...) {
-		if count[p.Cause]++; count[p.Cause] == 1 {
+		count[p.Cause]++
+		if count[p.Cause] == 1 {
 			distinct = append(distinct, &Problem{p.Kind, p.Cause, p.Advice})
 		}
 	}

@@ -74,11 +74,13 @@ func (r Route) connect(ctx context.Context, transport *http.Transport) connectio
 	}
 	c := connection{address: request.URL.Host, name: cmp.Or(r.ServerName, request.URL.Hostname())}
 	response, failure := r.roundTrip(transport, request)
-	if c.problem = failure; failure != nil {
+	c.problem = failure
+	if failure != nil {
 		return c
 	}
 	defer response.Body.Close()
-	if c.chain = response.TLS.PeerCertificates; len(asked) > 0 {
+	c.chain = response.TLS.PeerCertificates
+	if len(asked) > 0 {
 		c.asked = <-asked
 	}
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
@@ -86,7 +88,8 @@ func (r Route) connect(ctx context.Context, transport *http.Transport) connectio
 		c.skew = &skew
 	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
-	if c.problem = checkAnswer(c.address, response, body, `"ConfigMap"`); c.problem == nil {
+	c.problem = checkAnswer(c.address, response, body, `"ConfigMap"`)
+	if c.problem == nil {
 		c.status = response.StatusCode
 	}
 	return c

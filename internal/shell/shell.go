@@ -12,7 +12,8 @@ var plain = regexp.MustCompile(`\A[A-Za-z0-9_./:,@%+-]+\z`)
 func Join(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; !plain.MatchString(word) {
+		quoted[i] = word
+		if !plain.MatchString(word) {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}

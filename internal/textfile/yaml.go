@@ -52,7 +52,8 @@ func (b *Budget) spend(node *yaml.Node, aliases int) error {
 	if aliases > 0 {
 		b.aliased += len(node.Value)
 	}
-	switch b.values++; {
+	b.values++
+	switch {
 	case b.aliased > maxAliasedMiB*MiB:
 		return fmt.Errorf("its aliases expand to more than %w of %d MiB", ErrLimit, maxAliasedMiB)
 	case b.values > maxValues:
