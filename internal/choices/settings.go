@@ -14,8 +14,13 @@ import (
 
 // The values of [Mode] and of [TokenApprover].
 const (
-	None, Confined, Wildcard           = "none", "confined", "wildcard"
-	ByDefault, ByKarmada, ByController = "default", "karmada", "controller"
+	None     = "none"
+	Confined = "confined"
+	Wildcard = "wildcard"
+
+	ByDefault    = "default"
+	ByKarmada    = "karmada"
+	ByController = "controller"
 )
 
 // These annotations of cluster-info hold an endpoint and a CA that format 2 kept out of the record.
