@@ -17,7 +17,8 @@ import (
 // a name or an address of either family, with or without the scheme and a
 // trailing slash.
 func ParseEndpoint(text string) (string, error) {
-	if text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")); text == "" {
+	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	if text == "" {
 		return "", ErrNoEndpoint
 	}
 	endpoint, err := parseEndpoint(text)
@@ -41,7 +42,8 @@ func parseEndpoint(text string) (string, error) {
 	} else if !strings.EqualFold(scheme, "https") {
 		return "", fmt.Errorf("%q is not https", text)
 	}
-	if rest = strings.TrimRight(rest, "/"); strings.Contains(rest, "/") {
+	rest = strings.TrimRight(rest, "/")
+	if strings.Contains(rest, "/") {
 		return "", fmt.Errorf("%q has a path; give only the host and port", text)
 	}
 

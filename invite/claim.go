@@ -94,7 +94,8 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 			c.dryRunSecrets[ref.Name] = secret
 			return nil
 		}
-		if _, err = secrets.Update(ctx, secret, metav1.UpdateOptions{}); apierrors.IsNotFound(err) {
+		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
+		if apierrors.IsNotFound(err) {
 			return errNotLive
 		}
 		return err

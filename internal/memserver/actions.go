@@ -38,7 +38,8 @@ func (s *Server) invokeReactors(r *request) (handled bool, reply runtime.Object,
 	s.mu.Unlock()
 	for _, reactor := range reactors {
 		if reactor.Handles(action) {
-			if handled, reply, err = reactor.React(action); handled {
+			handled, reply, err = reactor.React(action)
+			if handled {
 				return true, reply, err
 			}
 		}

@@ -22,7 +22,8 @@ func fieldOf(obj object, path string) any {
 	}
 	value := reflect.ValueOf(obj).Elem()
 	for name := range strings.SplitSeq(path, ".") {
-		if value = value.FieldByName(name); !value.IsValid() {
+		value = value.FieldByName(name)
+		if !value.IsValid() {
 			return nil
 		}
 	}

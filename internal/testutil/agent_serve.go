@@ -26,7 +26,8 @@ func (a *standIn) serve(ctx context.Context) error {
 		if err != nil && leads {
 			return fmt.Errorf("leader election lost: %w", err)
 		}
-		if leads = err == nil; leads {
+		leads = err == nil
+		if leads {
 			_ = errors.Join(a.reportReady(ctx), a.hold(ctx, "karmada-cluster", a.name), a.execute(ctx))
 		}
 	}

@@ -153,7 +153,8 @@ func (cp *ControlPlane) startAPIServer(t testing.TB) error {
 
 	var died error
 	err := eventually(func() error {
-		if died = cp.died(); died != nil {
+		died = cp.died()
+		if died != nil {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)

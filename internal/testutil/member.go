@@ -139,7 +139,8 @@ func Certificate(t testing.TB, requester *rest.Config, csr CSR) (*rest.Config, e
 				return nil
 			}
 		}
-		if config.CertData, config.KeyData = live.Status.Certificate, csr.Key; config.CertData == nil {
+		config.CertData, config.KeyData = live.Status.Certificate, csr.Key
+		if config.CertData == nil {
 			return errors.New("the CSR is pending")
 		}
 		return nil

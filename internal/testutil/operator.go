@@ -96,7 +96,8 @@ func AwaitEvent(t testing.TB, client kubernetes.Interface, phrases ...string) (l
 		events, err := client.CoreV1().Events("").List(t.Context(), metav1.ListOptions{})
 		var seen []string
 		for _, e := range events.Items {
-			if line = fmt.Sprintf("%s %s %s: %s", e.InvolvedObject.Name, e.Type, e.Reason, e.Message); holdsAll(line, phrases) {
+			line = fmt.Sprintf("%s %s %s: %s", e.InvolvedObject.Name, e.Type, e.Reason, e.Message)
+			if holdsAll(line, phrases) {
 				return nil
 			}
 			seen = append(seen, line)
