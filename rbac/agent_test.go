@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -68,8 +69,12 @@ func TestOnlyARunForNewAgentsLooksForKarmadaSystem(t *testing.T) {
 	tu.Contains(t, run(t, client, rbac.Agents(rbac.AgentOptions{}, "a")).String(), "Namespace karmada-system created")
 	tu.Omits(t, run(t, client, rbac.Agents(rbac.AgentOptions{}, "b")).String(), "karmada-system")
 	client.ClearActions()
-	run(t, client, rbac.Agents(rbac.AgentOptions{}, "a", "b", "c"))
+	run(t, client, rbac.Agents(rbac.AgentOptions{}, "a", "b"))
 	tu.Omits(t, fmt.Sprint(client.Actions()), "karmada-system")
+
+	// Another run, or one that was cut off, may have made only the agent's own namespace.
+	client = fake.NewClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "karmada-es-a"}})
+	tu.Contains(t, run(t, client, rbac.Agents(rbac.AgentOptions{}, "a")).String(), "Namespace karmada-system created")
 }
 
 func TestRemoveTakesSixObjectsWhoeverMadeThemAndWherever(t *testing.T) {

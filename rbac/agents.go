@@ -47,8 +47,8 @@ type AgentOptions struct {
 
 // Agents returns a task that, once run, gives each cluster's agent its namespaces,
 // roles and bindings, and brings stale ones up to date. Pass a fleet in one call:
-// it is then read with a few lists. If all the agents are new, the task also
-// makes karmada-system, where they elect their leaders.
+// it is then read with a few lists. For an agent that has no rights yet, the task also
+// makes karmada-system, where agents elect their leaders.
 //
 // The rights stay with the user who has them, and otherwise go to [AgentUser]. In place
 // of a cluster's name, the user name in an agent's certificate names that user. An
@@ -209,13 +209,23 @@ func (o AgentOptions) apply(ctx context.Context, step *workflow.Step, named []ag
 	if err != nil {
 		return err
 	}
-	agents, skipped, err := o.choose(ctx, step, named, removed)
+	holders, err := removed.Holders(ctx, step.Client, clustersOf(named)...)
+	if err != nil {
+		return err
+	}
+	agents, skipped, err := o.choose(named, holders, removed)
 	if err != nil {
 		return err
 	}
 	declared := offline.adapt(o, agents)
-	if err := declared.putNamespaces(ctx, step); err != nil {
+	if _, err := step.Run(ctx, []workflow.Task{declared.namespaces}); err != nil {
 		return err
+	}
+	// Keeping a fleet costs no request for this. It comes before the rights, so that a run which is cut off leaves it to the next.
+	if slices.ContainsFunc(agents, func(a agent) bool { return holders[a.cluster] == "" }) {
+		if err := putSystemNamespace(ctx, step); err != nil {
+			return err
+		}
 	}
 	report, err := declared.putRights(ctx, step, removed)
 	switch {
@@ -241,11 +251,7 @@ func (o AgentOptions) apply(ctx context.Context, step *workflow.Step, named []ag
 }
 
 // choose returns the agents that get rights, each with its user, and those that must not.
-func (o AgentOptions) choose(ctx context.Context, step *workflow.Step, named []agent, removed agentuser.Removed) (agents, skipped []agent, err error) {
-	holders, err := removed.Holders(ctx, step.Client, clustersOf(named)...)
-	if err != nil {
-		return nil, nil, err
-	}
+func (o AgentOptions) choose(named []agent, holders map[string]string, removed agentuser.Removed) (agents, skipped []agent, err error) {
 	for i, a := range o.standard(named) {
 		holder, restores := holders[a.cluster], o.Restore
 		isRemoved := holder == "" && removed.Has(a.cluster)
@@ -271,17 +277,8 @@ func (o AgentOptions) choose(ctx context.Context, step *workflow.Step, named []a
 	return agents, skipped, nil
 }
 
-// putNamespaces looks for karmada-system only if every agent is new, so that keeping a fleet costs no
-// request for it. It is not declared, since Karmada's installers make it and the generator may not.
-func (d declaration) putNamespaces(ctx context.Context, step *workflow.Step) error {
-	report, err := step.Run(ctx, []workflow.Task{d.namespaces})
-	if err != nil || len(d.agents) == 0 {
-		return err
-	}
-	execution := report.Entries[len(report.Entries)-len(d.agents):]
-	if slices.ContainsFunc(execution, func(e workflow.Entry) bool { return e.Action != workflow.Created }) {
-		return nil
-	}
+// putSystemNamespace makes karmada-system if it is missing. It is not declared, since Karmada's installers make it and the generator may not.
+func putSystemNamespace(ctx context.Context, step *workflow.Step) error {
 	system, err := api.Find[*corev1.Namespace](ctx, step.Client, "", karmada.SystemNamespace)
 	if system != nil || err != nil {
 		return err

@@ -38,7 +38,7 @@ func TestLongRequestsForAThousandAgents(t *testing.T) {
 	first := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	// Each agent has seven objects of its own, and they share one namespace.
 	const creates = 7001
-	// Where every agent is new, one more read looks for karmada-system.
+	// For new agents, one more read looks for karmada-system.
 	traffic.Take().Within(t, creates+18+5+4+1, creates)
 	second := tu.Must(bootstrap.Ensure(t.Context(), client, cfg))(t)
 	traffic.Take().Within(t, reads, 0)
