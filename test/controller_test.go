@@ -58,7 +58,7 @@ func TestWithKarmadaAReadyResourceTakesTheRealRegister(t *testing.T) {
 	host.Create(t, "demo", cp.Admin(), map[string]string{"karmada-bootstrap/register-command": "true"})
 	host.SetReady(t, "demo", metav1.ConditionTrue)
 	tu.AwaitEvent(t, host, "BootstrapReady")
-	cp.Kubectl(t, realChartObjects(t), "apply", "-f", "-")
+	cp.Kubectl(t, realChartObjects(t, cp.CA.Cert), "apply", "-f", "-")
 	awaitPowers(t, cp.ControlPlane, powers{Escalates: true})
 	cp.StartAggregatedServer(t)
 

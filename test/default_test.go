@@ -100,11 +100,11 @@ func TestKarmadasChartUpgradesInAnyModeAndOrder(t *testing.T) {
 // This needs a checkout of Karmada, and skips without one.
 func TestWithKarmadaItsChartsOwnTemplateUpgrades(t *testing.T) {
 	tu.KarmadaProgram(t, "karmadactl")
-	upgradesInAnyModeAndOrder(t, func(t *testing.T, _ *tu.ControlPlane) string { return realChartObjects(t) })
+	upgradesInAnyModeAndOrder(t, func(t *testing.T, _ *tu.ControlPlane) string { return realChartObjects(t, tu.NewCA(t).Cert) })
 }
 
 // realChartObjects renders the template of Karmada's chart that has the ten objects.
-func realChartObjects(t *testing.T) string {
+func realChartObjects(t *testing.T, ca []byte) string {
 	source, dir := filepath.Join(os.Getenv("KARMADA_SRC"), "charts/karmada"), t.TempDir()
 	tu.Check(t, os.Mkdir(filepath.Join(dir, "templates"), 0o700))
 	files := map[string][]byte{
@@ -117,7 +117,7 @@ func realChartObjects(t *testing.T) string {
 	for name, content := range files {
 		tu.Check(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
 	}
-	rendered := tu.Run(t, "", tu.Binary(t, "helm"), "template", "karmada", dir, "--set=certs.mode=custom", "--set-file=certs.custom.caCrt="+tu.File(t, "ca.crt", tu.NewCA(t).Cert))
+	rendered := tu.Run(t, "", tu.Binary(t, "helm"), "template", "karmada", dir, "--set=certs.mode=custom", "--set-file=certs.custom.caCrt="+tu.File(t, "ca.crt", ca))
 	tu.Contains(t, rendered, "name: "+generatorName)
 	return rendered
 }
