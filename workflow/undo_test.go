@@ -3,6 +3,7 @@ package workflow_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"testing"
 
@@ -97,6 +98,21 @@ func TestUndoAfterALostReply(t *testing.T) {
 	tu.Must(workflow.Run(ctx, client, tasks(configMap("new"), role("before")), workflow.Track(&journal)))(t)
 	tu.Equal(t, tu.Must(journal.Undo(ctx))(t).String(),
 		"ClusterRole before kept (the reply to its create was lost, so it may have been there before)\nConfigMap default/new deleted\n")
+}
+
+func TestUndoTakesAnObjectThatWasUpdatedAfterALostCreate(t *testing.T) {
+	client := fake.NewClientset()
+	client.PrependReactor("create", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
+		tu.Check(t, client.Tracker().Create(action.GetResource(), action.(k8stesting.CreateAction).GetObject(), action.GetNamespace()))
+		return true, nil, io.ErrUnexpectedEOF
+	})
+	task := workflow.ObjectWithRule("test", configMap("x", "k", "v"), func(live, next *corev1.ConfigMap) ([]string, error) {
+		next.Data["existed"] = fmt.Sprint(live != nil)
+		return nil, nil
+	})
+	var journal workflow.Journal
+	tu.Must(workflow.Run(t.Context(), client, []workflow.Task{task}, workflow.Track(&journal)))(t)
+	tu.Equal(t, tu.Must(journal.Undo(t.Context()))(t).String(), "ConfigMap default/x deleted\n")
 }
 
 func TestUndoStopsAtAFailureAndCanBeRepeated(t *testing.T) {

@@ -64,8 +64,8 @@ func (j *Journal) note(job *job) {
 	switch {
 	case replaces:
 		// An object of this name was there before the run.
-	case job.stored != nil:
-		j.Created(c.run, c.kind, job.stored)
+	case job.createdAs != nil:
+		j.Created(c.run, c.kind, job.createdAs)
 	case job.missed:
 		// Where the reply was lost, only the labels can tell that the object is this run's.
 		c.run.All = false

@@ -79,6 +79,9 @@ var builtIn = sync.OnceValue(func() []*Kind {
 		group := groups.Method(i)
 		for j := range group.Type.Out(0).NumMethod() {
 			getter := group.Type.Out(0).Method(j)
+			if getter.Type.NumOut() != 1 {
+				continue
+			}
 			create, ok := getter.Type.Out(0).MethodByName("Create")
 			if !ok {
 				continue

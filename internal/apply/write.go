@@ -30,6 +30,9 @@ type job struct {
 	sent change
 	// stored is the server's reply to the last write.
 	stored Object
+	// created is true once a create may have succeeded. createdAs is the server's reply to it, if one came.
+	created   bool
+	createdAs Object
 	// missed is true once a read has found no object.
 	missed bool
 	// deleted is true once the first half of a recreation is done.
@@ -63,7 +66,7 @@ func (j *job) do(ctx context.Context) error {
 		c, err = j.try(ctx)
 		return err
 	})
-	if j.sent.action == Created {
+	if j.created {
 		JournalOf(ctx).note(j)
 	}
 	if err != nil {
@@ -164,6 +167,9 @@ func (j *job) act(ctx context.Context, live Object) (change, error) {
 // write carries out c, and keeps the server's reply in j.stored.
 func (j *job) write(ctx context.Context, c change) (err error) {
 	j.stored, err = j.send(ctx, c)
+	if c.action == Created && request.MayHaveSucceeded(err) {
+		j.created, j.createdAs = true, j.stored
+	}
 	return j.replied(c, err)
 }
 

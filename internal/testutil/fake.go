@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
@@ -28,11 +27,21 @@ func NewFake() *Fake {
 	server.PrependReactor("create", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
 		return strings.HasSuffix(action.GetResource().Resource, "reviews"), nil, nil
 	})
-	return &Fake{kubernetes.NewForConfigOrDie(&rest.Config{Host: "https://fake.example", Transport: server, QPS: -1}), server}
+	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: "https://fake.example", Transport: server, QPS: -1})
+	return &Fake{withDiscovery(client, fake.NewSimpleClientset().Discovery()), server}
 }
 
-// Discovery is that of a fake clientset.
-func (*Fake) Discovery() discovery.DiscoveryInterface { return fake.NewSimpleClientset().Discovery() }
+// withDiscovery has a type parameter because client-go 0.37 gives Discovery another result type.
+func withDiscovery[D any](client kubernetes.Interface, discovery D) kubernetes.Interface {
+	return any(otherDiscovery[D]{client, discovery}).(kubernetes.Interface)
+}
+
+type otherDiscovery[D any] struct {
+	kubernetes.Interface
+	discovery D
+}
+
+func (c otherDiscovery[D]) Discovery() D { return c.discovery }
 
 // RbacV1 has no REST client, by which the library knows a fake.
 func (f *Fake) RbacV1() rbacclient.RbacV1Interface { return withoutREST{f.Interface.RbacV1()} }
