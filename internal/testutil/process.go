@@ -93,6 +93,11 @@ func (p *Process) died() error {
 func FreeAddress(t testing.TB) string {
 	listener := Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	defer listener.Close()
+	// The side that closes first leaves the port in TIME_WAIT. For a minute the kernel then
+	// gives it to no other test, while a server that names it can still listen there.
+	client := Must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String()))(t)
+	defer client.Close()
+	Must(listener.Accept())(t).Close()
 	return listener.Addr().String()
 }
 
