@@ -1,10 +1,11 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 
-# Tests also wait for servers, so it takes several at once to keep two cores busy. `make lint` vets.
-TEST_FLAGS ?= -p 5 -parallel 8 -vet=off -timeout 30m
-# The longest package starts first, so that it does not end up running alone.
-PACKAGES ?= ./test ./...
+# Tests also wait for servers, so it takes several at once to keep two cores busy. More than
+# this only adds idle control planes, which cost CPU too. `make lint` vets.
+TEST_FLAGS ?= -p 3 -parallel 8 -vet=off -timeout 30m
+# The longest packages start first, so that none ends up running alone.
+PACKAGES ?= ./test ./cmd/... ./member ./doctor ./rbac ./invite ./controller ./...
 
 # KUBERNETES=1.31.4 tests on exactly that version.
 ifdef KUBERNETES
