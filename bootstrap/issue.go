@@ -46,7 +46,8 @@ type IssueOptions struct {
 func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, runOpts ...workflow.Option) (report workflow.Report, err error) {
 	generated := opts.Spec.Token.IsZero()
 	if generated {
-		if opts.Spec.Token, err = tokens.Generate(); err != nil {
+		opts.Spec.Token, err = tokens.Generate()
+		if err != nil {
 			return report, err
 		}
 	}
@@ -59,7 +60,8 @@ func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, 
 	tasks := append(slices.Clone(opts.Before), workflow.Func(store.Name(), func(ctx context.Context, step *workflow.Step) (err error) {
 		dryRun = step.DryRun
 		if opts.Register && !dryRun {
-			if command, err = opts.command(ctx, step.Client); err != nil {
+			command, err = opts.command(ctx, step.Client)
+			if err != nil {
 				return err
 			}
 		}
@@ -69,7 +71,8 @@ func Issue(ctx context.Context, client kubernetes.Interface, opts IssueOptions, 
 		// A token that the caller gave may be in use already, and is then not ours to take back.
 		var existing *corev1.Secret
 		if !generated {
-			if existing, err = findToken(ctx, step.Client, command.Token); err != nil {
+			existing, err = findToken(ctx, step.Client, command.Token)
+			if err != nil {
 				return err
 			}
 		}

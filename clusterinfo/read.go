@@ -56,7 +56,8 @@ func parse(content string) (Info, error) {
 	}
 	cluster := config.Clusters[""]
 	if cluster == nil {
-		if cluster, err = kubeconfig.Cluster(config, ""); err != nil {
+		cluster, err = kubeconfig.Cluster(config, "")
+		if err != nil {
 			return Info{}, errors.Join(credentials(config), err)
 		}
 	}

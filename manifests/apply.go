@@ -52,7 +52,8 @@ func (s execution) apply(ctx context.Context, manifests []Manifest) error {
 	}
 	for i, m := range manifests {
 		if plans[i].Action == "" {
-			if plans[i], err = s.plan(ctx, m, s.DryRun && slices.Contains(missing, m.Ref.Namespace)); err != nil {
+			plans[i], err = s.plan(ctx, m, s.DryRun && slices.Contains(missing, m.Ref.Namespace))
+			if err != nil {
 				return m.blame(err)
 			}
 		}

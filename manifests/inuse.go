@@ -107,7 +107,8 @@ func (r removal) findPodUsers(ctx context.Context, namespace string) error {
 		needed, how := use.Needed(), use.How
 		by, known := takenBy[needed]
 		if !known {
-			if by, err = r.whatTakes(ctx, needed); err != nil {
+			by, err = r.whatTakes(ctx, needed)
+			if err != nil {
 				return err
 			}
 			takenBy[needed] = by

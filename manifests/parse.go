@@ -96,7 +96,8 @@ func (in *input) decode(text []byte) (map[string]any, *yamlv3.Node, error) {
 	}
 	if !isJSON {
 		var err error
-		if asJSON, err = yaml.YAMLToJSON(text); err != nil {
+		asJSON, err = yaml.YAMLToJSON(text)
+		if err != nil {
 			return nil, nil, syntaxError(text, err)
 		}
 	}

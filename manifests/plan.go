@@ -28,7 +28,8 @@ func (s execution) plan(ctx context.Context, m Manifest, namespaceIsMissing bool
 		err  error
 	)
 	if !namespaceIsMissing {
-		if live, err = s.get(ctx, m); err != nil {
+		live, err = s.get(ctx, m)
+		if err != nil {
 			return p, err
 		}
 	}

@@ -35,7 +35,8 @@ func (s execution) remove(ctx context.Context, manifests []Manifest) error {
 	var targets, toDelete []target
 	for _, m := range slices.Backward(manifests) {
 		t := target{Manifest: m}
-		if t.live, err = s.get(ctx, m); err != nil {
+		t.live, err = s.get(ctx, m)
+		if err != nil {
 			return err
 		}
 		t.action, t.note = apply.Removal(apply.Ref(m.Ref), t.live, s.Labels, s.All)

@@ -77,7 +77,8 @@ func resolve(manifests []Manifest, opts Options, lookUp func(schema.GroupVersion
 		gvk := m.Object.GroupVersionKind()
 		s, isDefined := defined[gvk.GroupKind()]
 		if !isDefined {
-			if s, err = lookUp(gvk); err != nil {
+			s, err = lookUp(gvk)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -27,7 +27,8 @@ func serverScopes(ctx context.Context, client kubernetes.Interface) func(schema.
 		resources, asked := served[gvk.GroupVersion()]
 		if !asked {
 			var err error
-			if resources, err = clusters.Resources(ctx, client, gvk.GroupVersion()); err != nil {
+			resources, err = clusters.Resources(ctx, client, gvk.GroupVersion())
+			if err != nil {
 				return scope{}, err
 			}
 			served[gvk.GroupVersion()] = resources

@@ -48,7 +48,8 @@ func (s execution) send(ctx context.Context, m Manifest, dryRun ...string) (*uns
 func (s execution) patch(ctx context.Context, m Manifest, do func(apply.Client, apply.Object) (apply.Object, error)) (_ *unstructured.Unstructured, err error) {
 	obj, secrets := m.Object, [][]byte(nil)
 	if m.isSecret() {
-		if obj, secrets, err = withPlainData(m); err != nil {
+		obj, secrets, err = withPlainData(m)
+		if err != nil {
 			return nil, err
 		}
 	}

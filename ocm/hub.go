@@ -170,7 +170,8 @@ func JoinCommand(ctx context.Context, client kubernetes.Interface, cfg Config, o
 		published, _ := clusterinfo.FromConfigMap(live)
 		server = cmp.Or(published.Server, cfg.ClusterInfo.Default.Server)
 	}
-	if server, err = clusterinfo.ParseEndpoint(server); err != nil {
+	server, err = clusterinfo.ParseEndpoint(server)
+	if err != nil {
 		return "", err
 	}
 	if opts.Wait > 0 {

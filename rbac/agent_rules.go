@@ -108,7 +108,8 @@ func (r *AgentRules) check() error {
 			for _, n := range []int{len(added.APIGroups), len(added.Resources), len(added.Verbs), max(1, len(added.ResourceNames))} {
 				size *= min(n, maxAddedRights+1)
 			}
-			if rights += size; rights > maxAddedRights {
+			rights += size
+			if rights > maxAddedRights {
 				return fmt.Errorf("agent rules: more than the limit of %d combinations of verb, resource and name", maxAddedRights)
 			}
 		}

@@ -60,7 +60,8 @@ type AgentOptions struct {
 // nothing, not even the recorded choices, and only the confined generator's policy refuses a removed name.
 func Agents(opts AgentOptions, clusters ...string) workflow.Task {
 	named, err := opts.check(clusters, ValidateClusterName)
-	if err = errors.Join(err, checkSafeNamespace(opts.namespace())); err != nil {
+	err = errors.Join(err, checkSafeNamespace(opts.namespace()))
+	if err != nil {
 		return workflow.Invalid(AgentsTask, err)
 	}
 	if len(named) == 0 {

@@ -126,7 +126,8 @@ func (t Task) Objects() ([]Object, error) {
 			if err != nil {
 				obj = d.New(labels)
 			}
-			if obj, err = apply.Typed(obj, false); err != nil {
+			obj, err = apply.Typed(obj, false)
+			if err != nil {
 				return err
 			}
 			objs = append(objs, obj)

@@ -50,7 +50,8 @@ is served. These annotations of a Karmada configure it:
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		c.Recipe, c.AnyCluster = *recipe, conn.check.AnyCluster
 		c.Recipe.Info, err = addr.read()
-		if err = errors.Join(err, logTo(cmd.ErrOrStderr(), *logFormat)); err != nil {
+		err = errors.Join(err, logTo(cmd.ErrOrStderr(), *logFormat))
+		if err != nil {
 			return err
 		}
 		// A controller is idle but for bursts, such as its start, and those set its memory limit.

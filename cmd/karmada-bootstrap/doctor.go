@@ -56,7 +56,8 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 			return printFindings(cmd, f, report, err)
 		}
 		opts.Pins = in.pins
-		if opts.Token, opts.CA, err = in.read(cmd); err != nil {
+		opts.Token, opts.CA, err = in.read(cmd)
+		if err != nil {
 			return err
 		}
 		// On a member, $KUBECONFIG is the member's own.

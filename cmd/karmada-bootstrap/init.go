@@ -76,7 +76,8 @@ apply, the generator is unconfined for about a second; init has no such gap.`,
 	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "")
 	require(cmd, "endpoint", "ca-file")
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
-		if cfg.Info, err = addr.read(); err != nil {
+		cfg.Info, err = addr.read()
+		if err != nil {
 			return err
 		}
 		_, err = bootstrap.Render(cmd.OutOrStdout(), *cfg)

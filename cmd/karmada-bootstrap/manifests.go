@@ -127,7 +127,8 @@ func manifestsRender() *cobra.Command {
 		}
 		var client kubernetes.Interface
 		if conn.named() {
-			if client, err = conn.client(); err != nil {
+			client, err = conn.client()
+			if err != nil {
 				return err
 			}
 		}

@@ -36,7 +36,8 @@ Use it for agents too old to renew themselves, and to rotate the control plane's
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		if *caFile != "" {
-			if opts.Renew.CA, err = readCA(cmd, *caFile); err != nil {
+			opts.Renew.CA, err = readCA(cmd, *caFile)
+			if err != nil {
 				return usage(err)
 			}
 		}
@@ -113,7 +114,8 @@ keeps the agent's value; "" empties a list.`,
 	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace the credentials of another name or control plane")
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
-		if opts.Agent, err = options(); err != nil {
+		opts.Agent, err = options()
+		if err != nil {
 			return err
 		}
 		if cmd.Flags().Changed("from-file") {

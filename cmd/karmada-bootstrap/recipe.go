@@ -109,7 +109,8 @@ func (a *address) connect(c *connection) (kubernetes.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.named, err = a.read(); err != nil {
+	a.named, err = a.read()
+	if err != nil {
 		return nil, err
 	}
 	if config.Insecure && a.caFile == "" {

@@ -111,7 +111,8 @@ func (i *issuer) run(r *runner, client kubernetes.Interface, before []workflow.T
 func (i *issuer) print(command bootstrap.Command) (err error) {
 	output := command.Token.Reveal()
 	if i.Register {
-		if output, err = command.Register(); err != nil {
+		output, err = command.Register()
+		if err != nil {
 			return err
 		}
 		warn(i.cmd, doctor.TryCommand(i.cmd.Context(), command)...)

@@ -71,14 +71,16 @@ func (i *installer) connect(kubeconfig string) (err error) {
 	if kubeconfig == "" {
 		return errors.New("--kubeconfig is required")
 	}
-	if i.info, err = clusterinfo.FromKubeconfigFile(kubeconfig, ""); err != nil {
+	i.info, err = clusterinfo.FromKubeconfigFile(kubeconfig, "")
+	if err != nil {
 		return err
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
 		return err
 	}
-	if i.client, err = kubernetes.NewForConfig(config); err != nil {
+	i.client, err = kubernetes.NewForConfig(config)
+	if err != nil {
 		return err
 	}
 	i.dynamic, err = dynamic.NewForConfig(config)

@@ -50,7 +50,8 @@ func run(ctx context.Context, kubeconfig string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if report, err = workflow.Run(ctx, client, tasks); err != nil {
+	report, err = workflow.Run(ctx, client, tasks)
+	if err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "\nThe second run changed something:", report.Changed())

@@ -100,7 +100,8 @@ func (k *Kind) Client(clientset kubernetes.Interface, source *Source, namespace 
 func (k *Kind) converting(send Send) Send {
 	return func(ctx context.Context, method string, args ...any) (result runtime.Object, err error) {
 		if obj, ok := args[0].(Object); ok {
-			if args[0], err = k.Convert(obj, nil); err != nil {
+			args[0], err = k.Convert(obj, nil)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -102,7 +102,8 @@ func (d Declaration) New(labels map[string]string) Object {
 func (d Declaration) WithRule(goType reflect.Type, rule func(live, next Object) ([]string, error)) Declaration {
 	d.Rule = func(live, next Object) (diff []string, err error) {
 		if live != nil && goType != reflect.TypeOf(live) {
-			if live, err = d.Convert(live, goType); err != nil {
+			live, err = d.Convert(live, goType)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -113,7 +114,8 @@ func (d Declaration) WithRule(goType reflect.Type, rule func(live, next Object) 
 		if err != nil {
 			return nil, err
 		}
-		if diff, err = rule(live, shown); err != nil {
+		diff, err = rule(live, shown)
+		if err != nil {
 			return nil, err
 		}
 		changed, err := d.Convert(shown, reflect.TypeOf(next))

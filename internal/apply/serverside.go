@@ -197,7 +197,8 @@ func (k *Kind) Judge(ctx context.Context, clientset kubernetes.Interface, source
 	result, err := client.Apply(ctx, obj, baseManager, metav1.DryRunAll)
 	// An apply merges with an object of the same name there. A create is validated alone.
 	if namespaceIsMissing && (apierrors.IsInvalid(err) || err == nil && result.GetResourceVersion() != "") {
-		if obj, err = k.typed(obj); err == nil {
+		obj, err = k.typed(obj)
+		if err == nil {
 			_, err = client.Send(ctx, "Create", obj, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		}
 	}
@@ -220,7 +221,8 @@ func (j *job) change(ctx context.Context, live Object, c change) (_ change, err 
 	key, manager := recordOf(j.run.Labels[OwnerLabel])
 	// Another installer's object may differ only in the estimate, and then stays unwritten.
 	if c.patch != "" && live.GetAnnotations()[key] == "" {
-		if c, err = j.rehearse(ctx, live, c); err != nil || c.action == Unchanged {
+		c, err = j.rehearse(ctx, live, c)
+		if err != nil || c.action == Unchanged {
 			return c, err
 		}
 	}
@@ -228,13 +230,15 @@ func (j *job) change(ctx context.Context, live Object, c change) (_ change, err 
 	prepared := clone(live)
 	if c.strategy != nil {
 		c.strategy["metadata"] = fields{"resourceVersion": live.GetResourceVersion()}
-		if prepared, err = j.client.Patch(ctx, live.GetName(), types.MergePatchType, c.strategy, baseManager); err != nil {
+		prepared, err = j.client.Patch(ctx, live.GetName(), types.MergePatchType, c.strategy, baseManager)
+		if err != nil {
 			return c, err
 		}
 	}
 	if c.migrates || c.strategy != nil {
 		shareWithOtherOwners(prepared, key)
-		if prepared, err = j.client.TakeOver(ctx, prepared, baseManager, manager); err != nil {
+		prepared, err = j.client.TakeOver(ctx, prepared, baseManager, manager)
+		if err != nil {
 			return c, err
 		}
 	}

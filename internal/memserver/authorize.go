@@ -126,7 +126,8 @@ func (s *Server) checkEscalation(r *request, obj, old object) error {
 	case roleBindings, clusterRoleBindings:
 		if ref := fieldOf(obj, "RoleRef").(rbacv1.RoleRef); !may("bind", roleResource(ref), ref.Name) {
 			var err error
-			if granted, err = s.rulesOf(r.namespace, ref); err != nil {
+			granted, err = s.rulesOf(r.namespace, ref)
+			if err != nil {
 				return err
 			}
 		}

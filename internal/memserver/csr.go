@@ -83,7 +83,8 @@ func (s *Server) handleCSR(e event) {
 			validity -= backdate
 		}
 		var err error
-		if next.Status.Certificate, err = s.ca().issue(&x509.Certificate{RawSubject: request.RawSubject}, request.PublicKey, x509.ExtKeyUsageClientAuth, validity); err != nil {
+		next.Status.Certificate, err = s.ca().issue(&x509.Certificate{RawSubject: request.RawSubject}, request.PublicKey, x509.ExtKeyUsageClientAuth, validity)
+		if err != nil {
 			addCondition(next, certificatesv1.CertificateFailed, "SignerValidationFailure", err.Error())
 		}
 	case !approved && !s.opts.NoApprover && !s.opts.NotKarmada && s.karmadaApproves(c, request):

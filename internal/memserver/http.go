@@ -30,7 +30,8 @@ func (s *Server) serve(w http.ResponseWriter, req *http.Request, authenticate fu
 	if err := r.readBody(req); err != nil {
 		return err
 	}
-	if r.matches, err = r.matcher(); err != nil {
+	r.matches, err = r.matcher()
+	if err != nil {
 		return err
 	}
 	f := negotiate(req, r.resource)
@@ -41,7 +42,8 @@ func (s *Server) serve(w http.ResponseWriter, req *http.Request, authenticate fu
 	case !handled && r.verb == "watch" && !r.resource.review:
 		return s.serveWatch(req.Context(), w, r, f)
 	case !handled:
-		if reply, err = s.do(r); err != nil {
+		reply, err = s.do(r)
+		if err != nil {
 			return err
 		}
 	case reply == nil && r.verb == "list":
@@ -68,7 +70,8 @@ func (s *Server) accept(req *http.Request, authenticate func(*http.Request) (use
 	if err != nil {
 		return nil, err
 	}
-	if r.user, err = s.impersonate(req, caller); err != nil {
+	r.user, err = s.impersonate(req, caller)
+	if err != nil {
 		return nil, err
 	}
 	return r, s.authorize(r)

@@ -37,17 +37,20 @@ func (s *Server) patch(r *request) (object, error) {
 		patched, err = strategicpatch.StrategicMergePatch(marshal(old), r.patch, old)
 	case r.patchType == types.JSONPatchType:
 		var operations jsonpatch.Patch
-		if operations, err = jsonpatch.DecodePatch(r.patch); err != nil {
+		operations, err = jsonpatch.DecodePatch(r.patch)
+		if err != nil {
 			break
 		}
-		if patched, err = operations.Apply(marshal(old)); err != nil {
+		patched, err = operations.Apply(marshal(old))
+		if err != nil {
 			return nil, apierrors.NewGenericServerResponse(http.StatusUnprocessableEntity, r.verb, r.resource.GroupResource(), r.name, err.Error(), 0, false)
 		}
 	default:
 		return nil, apierrors.NewGenericServerResponse(http.StatusUnsupportedMediaType, r.verb, r.resource.GroupResource(), r.name, "", 0, false)
 	}
 	obj := r.resource.newObject()
-	if err = cmp.Or(err, unmarshal(patched, obj)); err != nil {
+	err = cmp.Or(err, unmarshal(patched, obj))
+	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	return s.replace(r, old, obj)
@@ -57,7 +60,8 @@ func (s *Server) patch(r *request) (object, error) {
 func (s *Server) apply(r *request, old object) (object, error) {
 	declared := &unstructured.Unstructured{}
 	text, err := yaml.YAMLToJSON(r.patch)
-	if err = cmp.Or(err, declared.UnmarshalJSON(text)); err != nil {
+	err = cmp.Or(err, declared.UnmarshalJSON(text))
+	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	if r.fieldManager == "" {

@@ -87,7 +87,8 @@ func dialFrom(ctx context.Context, n int, network string, addresses []string, po
 		if i == len(addresses)-1 {
 			dialer.Timeout = 0
 		}
-		if conn, err = dialer.DialContext(ctx, network, net.JoinHostPort(addresses[(n+i)%len(addresses)], port)); err == nil {
+		conn, err = dialer.DialContext(ctx, network, net.JoinHostPort(addresses[(n+i)%len(addresses)], port))
+		if err == nil {
 			break
 		}
 	}

@@ -48,7 +48,8 @@ func StandInAgent(ctx context.Context, container Container) error {
 	controlPlane.QPS, controlPlane.Dial = -1, new(net.Dialer).DialContext
 	member := rest.CopyConfig(container.Member)
 	member.Impersonate.UserName = "system:serviceaccount:" + container.Namespace + ":" + container.ServiceAccount
-	if a.controlPlane, err = kubernetes.NewForConfig(controlPlane); err != nil {
+	a.controlPlane, err = kubernetes.NewForConfig(controlPlane)
+	if err != nil {
 		return err
 	}
 	a.member, a.workloads, a.karmadasAPI = kubernetes.NewForConfigOrDie(member), dynamic.NewForConfigOrDie(member), dynamic.NewForConfigOrDie(controlPlane)

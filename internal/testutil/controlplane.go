@@ -93,7 +93,8 @@ func (cp *ControlPlane) start(t testing.TB) {
 	// Another process can take a port between our choosing and our binding it.
 	var err error
 	for range 3 {
-		if err = cp.launch(t); err == nil {
+		err = cp.launch(t)
+		if err == nil {
 			break
 		}
 		cp.apiServer.Stop()

@@ -127,7 +127,8 @@ func AwaitPage(t testing.TB, url string, phrases ...string) string {
 func AwaitText(t testing.TB, read func() (string, error), phrases ...string) (text string) {
 	t.Helper()
 	Eventually(t, func() (err error) {
-		if text, err = read(); err == nil && !holdsAll(text, phrases) {
+		text, err = read()
+		if err == nil && !holdsAll(text, phrases) {
 			return fmt.Errorf("want %q in:\n%s", phrases, text)
 		}
 		return err

@@ -36,7 +36,8 @@ func (r *RealAgent) Run(ctx context.Context, container Container) error {
 	if err != nil {
 		return err
 	}
-	if container.Files["/serviceaccount"], err = container.kubeconfig(ctx); err != nil {
+	container.Files["/serviceaccount"], err = container.kubeconfig(ctx)
+	if err != nil {
 		return err
 	}
 	args := append(slices.Clone(container.Args), "--kubeconfig=/serviceaccount", "--metrics-bind-address=0", "--health-probe-bind-address=0")
