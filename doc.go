@@ -16,9 +16,9 @@
 //   - join: the member's side, from a token to the agent's kubeconfig
 //   - member: the agent on the member cluster: deploy, renew and leave
 //   - invite: tokens that admit one cluster once, and their approver
-//   - fleet: members, from the control plane: list, remove and prune
+//   - fleet: members, from the control plane: enroll, list, remove and prune
 //   - doctor: why a member cannot join, or is down
-//   - controller: keeps control planes right, on controller-runtime
+//   - controller: keeps control planes and declared members right, on controller-runtime
 //   - bootstraptest: an in-memory control plane for unit tests
 //   - manifests: an installer's own YAML as a task
 //   - ocm: the same job for an Open Cluster Management hub

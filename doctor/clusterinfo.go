@@ -68,7 +68,7 @@ func (c *checker) checkClusterInfo(ctx context.Context, f *findings) error {
 	} else if err != nil {
 		f.fail(runInit, "malformed %v", err)
 	}
-	f.addExpiry(info.CA, runInit+" --ca-file FILE, with the current CA; then, on each member, "+renewAgent)
+	f.addExpiry(info.CA, runInit+" --ca-file FILE, with the current CA; then karmada-bootstrap enroll --all, or on each member "+renewAgent)
 	if len(c.Pins) > 0 && len(info.CA) > 0 {
 		if _, err := pins.Match(info.CA, c.Pins); err != nil {
 			f.fail(c.newToken(ctx), "%v", err)

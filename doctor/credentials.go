@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 )
@@ -74,6 +75,15 @@ func agentOf(config *rest.Config) string {
 	return ""
 }
 
+// agentName is for after the checks, which have read all that it needs.
+func (c *checker) agentName(ctx context.Context) string {
+	if c.agent.deployed == nil {
+		return agentOf(withFiles(c.Admin))
+	}
+	deployed, _ := c.agent.deployed(ctx)
+	return deployed.Options.ClusterName
+}
+
 func (c *checker) checkAgentKubeconfig(ctx context.Context, f *findings) error {
 	config, err := c.agent.config(ctx)
 	if err != nil {
@@ -112,13 +122,25 @@ func (c *checker) checkAgentRoute(ctx context.Context, f *findings) error {
 	config, _ := c.agent.config(ctx)
 	problems := t.Problems(config.CAData)
 	if t.Scope() == route.Loopback && c.agent.deployed != nil {
-		f.warn("on the control plane, "+publishAnother+"; then "+rejoinOverwriting(agentOf(config)), "%s is a loopback address, which in a pod is the pod itself", t.address())
+		f.warn("on the control plane, "+publishAnother+"; then "+c.onMember("renew")+" --endpoint URL", "%s is a loopback address, which in a pod is the pod itself", t.address())
 	}
 	// An agent that cannot renew its leader election Lease exits, so one that stays up has a way that we lack.
 	if len(t.Certificates()) == 0 && c.agentRuns(ctx) {
 		return skipped("the agent is running, but its route cannot be tried from here: " + problems[0].Cause)
 	}
-	f.addRoute(t, withFixes(problems, "the CA has changed, so on the control plane, "+rejoinOverwriting(agentOf(config))))
+	name := agentOf(config)
+	f.addRoute(t, withFixes(problems, "the CA has changed, so on the control plane, "+enroll(name)+", or "+rejoinOverwriting(name),
+		"if the control plane has a new address, "+c.onMember("renew")+" --endpoint URL"))
+	if c.agent.verified != nil {
+		// The other checks say why an agent cannot be verified.
+		if v, err := c.agent.verified(ctx); err == nil {
+			creds := v.Credentials
+			agent := agentcsr.Agent{Endpoint: creds.Server, OwnEndpoint: creds.OwnEndpoint, CAs: agentcsr.Fingerprints(creds.CA)}
+			for _, lag := range lags(agent, creds.Published, c.onMember("renew")) {
+				f.warn(repair(v.Agent, lag.fix+"; or on the control plane, "+enroll(name)), "the agent %s", lag.cause)
+			}
+		}
+	}
 	if len(*f) == 0 && len(config.CAData) == 0 {
 		return skipped("the agent's kubeconfig holds no CA, so whether it trusts the right server cannot be told")
 	}

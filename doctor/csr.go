@@ -71,6 +71,8 @@ func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 		if !seen[fix] {
 			seen[fix] = true
 			f.add(status, fix, "CSR %s %s", csr.Name, cause)
+			user, _ := agentcsr.Inspect(csr)
+			(*f)[len(*f)-1:].about(clusterOf(user))
 		}
 	}
 	if newest != nil {

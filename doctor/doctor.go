@@ -59,6 +59,9 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		return Report{}, fmt.Errorf("%w: %w", workflow.ErrInvalid, err)
 	}
 	report := runChecks(ctx, c.Timeout, c.checks())
+	if c.agent != nil {
+		findings(report.Findings).about(c.agentName(ctx))
+	}
 	if c.Probe && ctx.Err() == nil {
 		// After the others, which would otherwise report on the probe's own token and CSR.
 		report.Findings = append(report.Findings, runChecks(ctx, probeSteps*c.Timeout, c.probes(ctx, report)).Findings...)

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -12,10 +12,12 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -28,6 +30,8 @@ type inventory struct {
 	members    []*fleetMember
 	byName     map[string]*fleetMember
 	namespaces map[string]corev1.NamespacePhase
+	// published has the endpoint and the CAs that members should have, as far as they can be read.
+	published clusterinfo.Info
 	// partial says why only the agents' rights are known.
 	partial error
 }
@@ -58,6 +62,8 @@ func (c *checker) readFleet(ctx context.Context) (inventory, error) {
 	if down {
 		all.partial = skipped("which members are down cannot be told while the Cluster API is unavailable")
 	}
+	all.published, _ = c.published(ctx)
+	all.published.Server = cmp.Or(c.chosen(ctx).Endpoint, all.published.Server)
 	for _, listed := range members {
 		m := &fleetMember{Member: listed, rights: ptr.Deref(listed.Rights, fleet.Rights{})}
 		all.members = append(all.members, m)
@@ -87,6 +93,7 @@ func (m *fleetMember) add(csr *certificatesv1.CertificateSigningRequest) {
 	// Nothing records a certificate while our approver is not running.
 	if m.Certificate == nil || certs[0].NotBefore.After(m.Certificate.NotBefore) {
 		m.Certificate = &fleet.Certificate{User: certs[0].Subject.CommonName, NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
+		m.Agent = cmp.Or((*fleet.Agent)(agentcsr.ParseAgent(csr.Annotations[agentcsr.AgentAnnotation])), m.Agent)
 	}
 }
 
@@ -100,39 +107,48 @@ func (c *checker) checkAgents(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
-	c.addExcess(ctx, f, all.members)
-	f.addUnsafeNamespaces(all.members)
-	f.addTampering(all.members)
-	if all.partial != nil {
-		return all.partial
-	}
-
 	var more []string
-	var pulling, described int
+	pulling, described, worst := 0, 0, Warn
 	for _, m := range all.members {
-		if m.rights.Removed && m.Cluster != nil {
-			f.warn("if it is gone for good, karmada-bootstrap agent remove "+shell.Join(m.Name)+" --delete-cluster; "+readmit(m), "member %s was removed, and its Cluster is still there", m.Name)
-			continue
-		}
-		if m.pulls() {
+		if m.pulls() && !m.rights.Removed {
 			pulling++
 		}
-		switch found := c.examine(ctx, all, m, Warn); {
+		switch found := slices.Concat(c.misuse(ctx, m), c.health(ctx, all, m)).about(m.Name); {
 		case len(found) == 0:
-		case m.Name == c.ClusterName:
-			f.warn(found[0].Fix, "member %s needs attention; see cluster-name", m.Name)
-		case described < mostMembers:
+		case described < mostMembers || m.Name == c.ClusterName:
 			described++
 			*f = append(*f, found...)
 		default:
 			more = append(more, m.Name)
+			if !(Report{found}).Healthy() {
+				// A name that is cut from the list must not be that of a failure.
+				worst, more = Fail, slices.Insert(more[:len(more)-1], 0, m.Name)
+			}
 		}
 	}
 	if len(more) > 0 {
-		f.warn("karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), some(more, ", "))
+		f.add(worst, "karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), some(more, ", "))
 	}
-	f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights", pulling)
-	return nil
+	if all.partial == nil {
+		f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights", pulling)
+	}
+	return all.partial
+}
+
+// health is what the check "agents" says of a member, which is never a failure.
+func (c *checker) health(ctx context.Context, all inventory, m *fleetMember) (f findings) {
+	if all.partial != nil {
+		return nil
+	}
+	if m.rights.Removed && m.Cluster != nil {
+		f.warn("if it is gone for good, karmada-bootstrap agent remove "+shell.Join(m.Name)+" --delete-cluster; "+readmit(m), "member %s was removed, and its Cluster is still there", m.Name)
+	}
+	found := c.examine(ctx, all, m, Warn)
+	if m.Name == c.ClusterName && len(found) > 0 {
+		f.warn(found[0].Fix, "member %s needs attention; see cluster-name", m.Name)
+		return f
+	}
+	return append(f, found...)
 }
 
 func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
@@ -141,6 +157,7 @@ func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
 		return err
 	}
 	name := c.ClusterName
+	defer func() { f.about(name) }()
 	m := cmp.Or(all.byName[name], &fleetMember{Member: fleet.Member{Name: name}})
 	if all.partial == nil {
 		*f = append(*f, c.examine(ctx, all, m, Fail)...)
@@ -202,6 +219,8 @@ func readmit(m *fleetMember) string {
 	return "to admit it with a new certificate, karmada-bootstrap invite " + shell.Join(m.Name) + " --deploy --agent-image IMAGE"
 }
 
+func enroll(name string) string { return "karmada-bootstrap enroll " + shell.Join(name) }
+
 func rejoin(name string) string {
 	return "karmada-bootstrap invite " + shell.Join(name) + " --rejoin --deploy --agent-image IMAGE"
 }
@@ -220,67 +239,45 @@ func clusterOf(user string) string {
 	return name
 }
 
-func (c *checker) addExcess(ctx context.Context, f *findings, members []*fleetMember) {
-	// A wide role under an agent's name is the one gap that the confining policy cannot see.
-	status := Fail
-	if c.mode(ctx) == rbac.Wildcard {
-		status = Warn
-	}
-	var names, excess []string
-	for _, m := range members {
-		if len(m.rights.Excess) > 0 && m.rights.Removed {
-			f.fail("karmada-bootstrap agent remove "+shell.Join(m.Name)+", and take it out of any YAML that is being applied", "member %s was removed, and has rights again: %s", m.Name, some(m.rights.Excess, "; "))
-		} else if len(m.rights.Excess) > 0 {
-			names, excess = append(names, shell.Join(m.Name)), append(excess, m.rights.Excess...)
+// misuse returns the ways in which an agent has more than it should.
+func (c *checker) misuse(ctx context.Context, m *fleetMember) (f findings) {
+	name := shell.Join(m.Name)
+	remove := "karmada-bootstrap agent remove " + name
+	switch excess := some(m.rights.Excess, "; "); {
+	case excess == "":
+	case m.rights.Removed:
+		f.fail(remove+", and take it out of any YAML that is being applied", "member %s was removed, and has rights again: %s", m.Name, excess)
+	default:
+		// A wide role under an agent's name is the one gap that the confining policy cannot see.
+		status := Fail
+		if c.mode(ctx) == rbac.Wildcard {
+			status = Warn
 		}
+		f.add(status, remove+", and then agent add "+name+" --restore if it is a real one; or, if a newer Karmada needs these rules, "+runInit+" --agent-rules FILE",
+			"an agent's rights are too wide: %s", excess)
 	}
-	if len(names) > 0 {
-		f.add(status, "karmada-bootstrap agent remove NAME, and then agent add NAME --restore if it is a real one, for "+some(names, ", ")+"; or, if a newer Karmada needs these rules, "+runInit+" --agent-rules FILE", "an agent's rights are too wide: %s", some(excess, "; "))
+	// Such an agent stays behind when the recorded cluster namespace is changed.
+	if errors.Is(rbac.ValidateClusterNamespace(m.rights.ClusterNamespace), rbac.ErrUnsafeNamespace) {
+		f.fail(remove+"; karmada-bootstrap agent add "+name+" --restore --update-cluster; and, on the member, karmada-bootstrap member deploy --cluster-namespace with the new one",
+			"an agent may create Secrets in a namespace where that is dangerous: %s in %s", m.Name, m.rights.ClusterNamespace)
 	}
-}
+	if m.Cluster == nil || m.Rights == nil || m.rights.Removed {
+		return f
+	}
 
-// addUnsafeNamespaces finds the agents that stay behind when the recorded cluster namespace is changed.
-func (f *findings) addUnsafeNamespaces(members []*fleetMember) {
-	var unsafe []string
-	for _, m := range members {
-		if errors.Is(rbac.ValidateClusterNamespace(m.rights.ClusterNamespace), rbac.ErrUnsafeNamespace) {
-			unsafe = append(unsafe, m.Name+" in "+m.rights.ClusterNamespace)
+	// An agent can write its own Cluster's spec, and no policy applies. That could have the control plane dial out, or use another member's credentials.
+	distrust := "; if no admin made that change, the agent did, so cut it off with " + remove
+	if !m.pulls() {
+		f.fail("kubectl patch cluster "+name+` --type merge -p '{"spec":{"syncMode":"Pull"}}', or remove the agent's rights if it is a push-mode member now`+distrust,
+			"an agent's Cluster is not in Pull mode: %s has syncMode %q", m.Name, m.Cluster.SyncMode)
+	}
+	own := clusters.SecretNames(m.Name)
+	for i, ref := range []*corev1.SecretReference{m.Cluster.SecretRef, m.Cluster.ImpersonatorSecretRef} {
+		// An agent that has no Secret role may use any cluster namespace.
+		if ref != nil && (ref.Name != own[i] || ref.Namespace != cmp.Or(m.rights.ClusterNamespace, ref.Namespace)) {
+			f.fail("kubectl edit cluster "+name+", to refer to the Secret "+own[i]+" in its cluster namespace"+distrust,
+				"an agent's Cluster refers to a Secret that is not its own: %s has %s %s/%s", m.Name, []string{"secretRef", "impersonatorSecretRef"}[i], ref.Namespace, ref.Name)
 		}
 	}
-	if len(unsafe) > 0 {
-		f.fail("karmada-bootstrap agent remove NAME; karmada-bootstrap agent add NAME --restore --update-cluster; and, on the member, karmada-bootstrap member deploy --cluster-namespace with the new one",
-			"an agent may create Secrets in a namespace where that is dangerous: %s", some(unsafe, ", "))
-	}
-}
-
-// addTampering reports the Clusters that would have the control plane dial out, or
-// use another member's credentials. An agent can write its own Cluster's spec, and no policy applies.
-func (f *findings) addTampering(members []*fleetMember) {
-	var pushed, borrowed []string
-	for _, m := range members {
-		if m.Cluster == nil || m.Rights == nil || m.rights.Removed {
-			continue
-		}
-		if !m.pulls() {
-			pushed = append(pushed, fmt.Sprintf("%s has syncMode %q", m.Name, m.Cluster.SyncMode))
-		}
-		for _, ref := range []struct {
-			field, own string
-			to         *corev1.SecretReference
-		}{{"secretRef", m.Name, m.Cluster.SecretRef}, {"impersonatorSecretRef", m.Name + karmada.ImpersonatorSuffix, m.Cluster.ImpersonatorSecretRef}} {
-			// An agent that has no Secret role may use any cluster namespace.
-			if ref.to != nil && (ref.to.Name != ref.own || ref.to.Namespace != cmp.Or(m.rights.ClusterNamespace, ref.to.Namespace)) {
-				borrowed = append(borrowed, fmt.Sprintf("%s has %s %s/%s", m.Name, ref.field, ref.to.Namespace, ref.to.Name))
-			}
-		}
-	}
-	const distrust = "; if no admin made that change, the agent did, so cut it off with karmada-bootstrap agent remove NAME"
-	if len(pushed) > 0 {
-		f.fail(`kubectl patch cluster NAME --type merge -p '{"spec":{"syncMode":"Pull"}}', or remove the agent's rights if it is a push-mode member now`+distrust,
-			"an agent's Cluster is not in Pull mode: %s", some(pushed, "; "))
-	}
-	if len(borrowed) > 0 {
-		f.fail("kubectl edit cluster NAME, to refer to the Secrets NAME and NAME-impersonator in its cluster namespace"+distrust,
-			"an agent's Cluster refers to a Secret that is not its own: %s", some(borrowed, "; "))
-	}
+	return f
 }

@@ -206,7 +206,7 @@ func TestClustersThatAnAgentHasRewritten(t *testing.T) {
 	p.patchCluster("a", `{"spec": {"syncMode": "Push", "secretRef": {"name": "b"}}}`)
 	p.patchCluster("b", `{"spec": {"impersonatorSecretRef": {"namespace": "kube-system"}}}`)
 	p.doctor(p.asAdmin()).has("agents", doctor.Fail, "not in Pull mode", `a has syncMode "Push"`).
-		has("agents", doctor.Fail, "not its own", "a has secretRef karmada-cluster/b", "b has impersonatorSecretRef kube-system/b-impersonator")
+		has("agents", doctor.Fail, "not its own", "a has secretRef karmada-cluster/b").has("agents", doctor.Fail, "b has impersonatorSecretRef kube-system/b-impersonator")
 }
 
 func TestClusterNames(t *testing.T) {

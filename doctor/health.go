@@ -10,8 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 )
 
 const (
@@ -65,19 +67,40 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 
 	c.addMissing(ctx, all, m, up, add)
 	if !beats && !up && m.Certificate != nil && time.Now().After(m.Certificate.NotAfter) && (m.Heartbeat == nil || m.Heartbeat.Before(m.Certificate.NotAfter.Add(heartbeatGrace))) {
-		add(rejoin(m.Name), "its certificate "+expiry(m.Certificate.NotAfter))
+		add(enroll(m.Name)+"; or "+rejoin(m.Name), "its certificate "+expiry(m.Certificate.NotAfter))
 	}
 	if !up && len(f) == 0 {
 		cause, fix := c.whyDown(ctx, m, beats)
 		add(fix, cause)
 	}
+	if m.Agent != nil {
+		for _, lag := range lags(agentcsr.Agent(*m.Agent), all.published, renewAgent) {
+			f.warn(enroll(m.Name)+"; or on the member, while an approver runs to record it, "+lag.fix, "%s: as last seen, its agent %s", subject, lag.cause)
+		}
+	}
 	if m.stuck != nil {
 		add("on the member, "+upgradeAgent, "its agent is too old to renew its certificate: CSR "+m.stuck.Name+" asks the kubelet's signer")
 	}
 	if m.Certificate != nil && endsSoon(m.Certificate.NotAfter) {
-		f.warn("on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, expiry(m.Certificate.NotAfter))
+		f.warn(enroll(m.Name)+"; or on the member, "+renewAgent+"; doctor --member there says why the agent has not renewed it", "member %s: the last certificate seen for it %s", m.Name, expiry(m.Certificate.NotAfter))
 	}
 	return f
+}
+
+// lag is something that will cut an agent off once a move, or a rotation of the CA, is finished.
+type lag struct{ cause, fix string }
+
+// lags compares an agent with what is published. renew is the command for its member.
+func lags(agent agentcsr.Agent, published clusterinfo.Info, renew string) []lag {
+	var found []lag
+	if agent.ShouldMove(published.Server) {
+		renew += " --endpoint " + shell.Join(published.Server)
+		found = append(found, lag{"dials " + agent.Endpoint + ", and the published endpoint is " + published.Server + "; it is cut off when the old address goes", renew})
+	}
+	if agent.LacksCA(published.CA) {
+		found = append(found, lag{"lacks a CA that is published; it is cut off when the API server's certificate comes from that CA", renew})
+	}
+	return found
 }
 
 // addMissing reports the rights and namespaces that the agent needs and does not have.

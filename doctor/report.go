@@ -24,7 +24,9 @@ type Finding struct {
 	// Check is a stable name, such as "endpoint". A check can have several findings.
 	Check  string `json:"check"`
 	Status Status `json:"status"`
-	Cause  string `json:"cause"`
+	// Cluster is the member that the finding is about, if there is one.
+	Cluster string `json:"cluster,omitempty"`
+	Cause   string `json:"cause"`
 	// Fix names the command or flag that cures it.
 	Fix string `json:"fix,omitempty"`
 
@@ -83,6 +85,14 @@ func (f *findings) warn(fix, format string, args ...any) { f.add(Warn, fix, form
 func (f *findings) failAlone(fix, format string, args ...any) {
 	f.fail(fix, format, args...)
 	(*f)[len(*f)-1].alone = true
+}
+
+// about says that these findings are about a member.
+func (f findings) about(cluster string) findings {
+	for i := range f {
+		f[i].Cluster = cluster
+	}
+	return f
 }
 
 // plain makes one printable line of text that may quote a server.

@@ -86,7 +86,7 @@ func (c *checker) checkEndpoint(ctx context.Context, f *findings) error {
 // an error, it still returns the problems that need no CA.
 func (c *checker) routeProblems(ctx context.Context, t trial) ([]*route.Problem, error) {
 	if len(c.CA) > 0 {
-		problems := withFixes(t.Problems(c.CA), "pass the CA that signed the server's certificate as --ca-file")
+		problems := withFixes(t.Problems(c.CA), "pass the CA that signed the server's certificate as --ca-file", publishAnother)
 		for _, p := range problems {
 			if is(p, route.ErrUntrusted) {
 				p.Cause = strings.Replace(p.Cause, "the CA", "the given CA", 1)
@@ -100,7 +100,7 @@ func (c *checker) routeProblems(ctx context.Context, t trial) ([]*route.Problem,
 	if err == nil && len(info.CA) == 0 {
 		err = skipped("cluster-info has no usable CA")
 	}
-	problems := withFixes(t.Problems(info.CA), runInit+" --ca-file FILE, with the CA that signed the server's certificate; or have the server send its intermediate certificates")
+	problems := withFixes(t.Problems(info.CA), runInit+" --ca-file FILE, with the CA that signed the server's certificate; or have the server send its intermediate certificates", publishAnother)
 	if pinned, _ := pins.Match(info.CA, c.Pins); len(problems) == 0 && pinned != nil && t.Err(pinned) != nil {
 		problems = append(problems, &route.Problem{
 			Cause: "the pins match only a published CA that did not sign the server's certificate, so join refuses it", Advice: c.newToken(ctx),
@@ -116,7 +116,7 @@ func is(err error, kinds ...error) bool {
 
 // withFixes adds our commands to the advice. Where a gateway ends TLS, the
 // certificate is the gateway's, and publishing its CA or renewing it would cure nothing.
-func withFixes(problems []*route.Problem, forTrust string) []*route.Problem {
+func withFixes(problems []*route.Problem, forTrust, forAddress string) []*route.Problem {
 	gateway := slices.IndexFunc(problems, func(p *route.Problem) bool { return is(p, route.ErrNoClientCertificate, route.ErrGateway) })
 	for _, p := range problems {
 		switch {
@@ -128,7 +128,7 @@ func withFixes(problems []*route.Problem, forTrust string) []*route.Problem {
 			p.Advice += "; or " + runInit + " --endpoint URL, with one of those names"
 		case is(p, route.ErrUnreachable):
 			p.Cause += " (tried from this machine)"
-			p.Advice += "; or " + publishAnother
+			p.Advice += "; or " + forAddress
 		}
 	}
 	return problems

@@ -3,11 +3,13 @@ package fleet_test
 import (
 	"context"
 	"fmt"
+	"log"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -42,4 +44,22 @@ func Example() {
 	// Output:
 	// east has an invitation that is open
 	// west was removed
+}
+
+func ExampleEnroll() {
+	ctx, cp, cluster := context.Background(), bootstraptest.NewServer(), bootstraptest.New(bootstraptest.NotKarmada)
+	defer cp.Close()
+	if _, err := bootstrap.Ensure(ctx, cp, bootstrap.Config{Info: cp.Info}); err != nil {
+		log.Panic(err)
+	}
+
+	// On a real cluster, set Wait too: Enroll then ends with the Cluster Ready, or says why not.
+	opts := fleet.EnrollOptions{Cluster: "member1", Member: cluster, Agent: member.Options{Image: "docker.io/karmada/karmada-agent:v1.18.0"}}
+	for range 2 {
+		result, err := fleet.Enroll(ctx, cp, opts)
+		fmt.Println(result.Changed(), err)
+	}
+	// Output:
+	// true <nil>
+	// false <nil>
 }

@@ -1,7 +1,8 @@
 // Package fleet is for the members of a control plane, seen from there.
 //
-// [List] says how each member is doing. [Remove] shuts members out, and [Prune]
-// clears up after those that have left. The invite package admits them.
+// [Enroll] makes a cluster a healthy member, and [EnrollAll] does that for many. [List] says how each
+// member is doing. [Remove] shuts members out, and [Prune] clears up after those that have left.
+// The invite package admits a cluster for which the caller has no client.
 package fleet
 
 import (
@@ -43,6 +44,20 @@ type Member struct {
 	// Invitation is the name's latest.
 	Invitation  *Invitation  `json:"invitation,omitempty"`
 	Certificate *Certificate `json:"certificate,omitempty"`
+	// Agent is read with [CertificatePart].
+	Agent *Agent `json:"agent,omitempty"`
+}
+
+// Agent is how an agent was set up when it was last seen: by [Enroll], or by
+// an approver in the CSR with which it joined or was renewed.
+type Agent struct {
+	// Image is empty if the agent was not deployed by the command that joined.
+	Image string `json:"image,omitempty"`
+	// Endpoint is where it reaches the control plane. OwnEndpoint is true if it does not follow the published one.
+	Endpoint    string `json:"endpoint"`
+	OwnEndpoint bool   `json:"ownEndpoint,omitempty"`
+	// CAs has, for each CA that it trusts, the first 16 hex digits of the certificate's SHA-256.
+	CAs []string `json:"cas"`
 }
 
 // Cluster is the part of a Cluster that tells whether its agent can run, and does.
@@ -77,7 +92,7 @@ const (
 )
 
 // Certificate describes the latest certificate that an approver saw issued to an
-// agent. Kubernetes itself keeps a CSR for only an hour.
+// agent, or that [Enroll] found on its member. Kubernetes itself keeps a CSR for only an hour.
 type Certificate struct {
 	// User is the user name in it. It is empty in a record of an earlier release, whose agents all had rbac.AgentUser.
 	User string `json:"user,omitempty"`
@@ -88,7 +103,7 @@ type Certificate struct {
 	Issuer string `json:"issuer"`
 	// IssuerKeyID is its authority key identifier in hex, if it has one. It tells apart CAs of one name.
 	IssuerKeyID string `json:"issuerKeyID,omitempty"`
-	// Requester is the user who asked for it: a token, or for a renewal the agent.
+	// Requester is the user who asked for it: a token, for a renewal the agent, or an admin. It may be unknown.
 	Requester string `json:"requester"`
 }
 
@@ -154,11 +169,11 @@ func List(ctx context.Context, client kubernetes.Interface, parts ...Part) ([]Me
 
 // listing has a field for each part.
 type listing struct {
-	agents       *agents
-	clusters     map[string]clusters.Cluster
-	heartbeats   map[string]*time.Time
-	invitations  []invitation.Stored
-	certificates map[string]invitation.Certificate
+	agents      *agents
+	clusters    map[string]clusters.Cluster
+	heartbeats  map[string]*time.Time
+	invitations []invitation.Stored
+	records     map[string]invitation.Record
 }
 
 func (l *listing) read(ctx context.Context, client kubernetes.Interface, part Part) (err error) {
@@ -180,7 +195,7 @@ func (l *listing) read(ctx context.Context, client kubernetes.Interface, part Pa
 	case InvitationPart:
 		l.invitations, err = invitation.List(ctx, client, invitation.ClusterLabel)
 	case CertificatePart:
-		l.certificates, err = invitation.Certificates(ctx, client)
+		l.records, err = invitation.Records(ctx, client)
 	default:
 		err = fmt.Errorf("%w: a member has no part %q", workflow.ErrInvalid, part)
 	}
@@ -210,8 +225,9 @@ func (l *listing) members() []Member {
 	for _, s := range l.invitations {
 		member(s.Cluster).Invitation = &Invitation{TokenID: s.ID, State: State(s.State()), Expires: ptr.Deref(s.Expires, time.Time{}), Rejoin: s.Rejoin}
 	}
-	for name, certificate := range l.certificates {
-		member(name).Certificate = (*Certificate)(&certificate)
+	for name, record := range l.records {
+		m := member(name)
+		m.Certificate, m.Agent = (*Certificate)(&record.Certificate), (*Agent)(record.Agent)
 	}
 	members := make([]Member, 0, len(byName))
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
@@ -227,7 +243,7 @@ func ListPermissions(parts ...Part) []workflow.Permission {
 		ClusterPart:     roles.Needs("list", karmada.ClusterGroup, "clusters"),
 		HeartbeatPart:   api.Needs[*coordinationv1.Lease](karmada.ClusterNamespace, "", "list"),
 		InvitationPart:  api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", "list"),
-		CertificatePart: api.Needs[*corev1.ConfigMap]("", invitation.CertificateRecord, "list"),
+		CertificatePart: api.Needs[*corev1.ConfigMap]("", invitation.RecordName, "list"),
 	}
 	var needs []workflow.Permission
 	for _, part := range orAll(parts) {

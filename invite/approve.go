@@ -75,10 +75,10 @@ func (a Approver) Task() workflow.Task {
 }
 
 func (a Approver) once(ctx context.Context, step *workflow.Step) error {
-	issued := map[string]invitation.Certificate{}
+	issued := map[string]invitation.Record{}
 	pending, err := agentcsr.List(ctx, step.Client, func(request *csr) bool {
-		if cluster, certificate := issuedTo(request); cluster != "" && certificate.Supersedes(issued[cluster]) {
-			issued[cluster] = certificate
+		if cluster, record := invitation.IssuedBy(request); cluster != "" {
+			issued[cluster] = issued[cluster].Renewed(record)
 		}
 		return awaitsUs(request)
 	})
@@ -95,5 +95,5 @@ func (a Approver) once(ctx context.Context, step *workflow.Step) error {
 			return errors.Join(failures...)
 		}
 	}
-	return errors.Join(append(failures, recordAll(ctx, step, issued))...)
+	return errors.Join(append(failures, invitation.RecordIssues(ctx, step, issued))...)
 }

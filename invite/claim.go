@@ -104,7 +104,7 @@ func (c *claim) make(ctx context.Context) (message string, err error) {
 		err = c.handover.apply(ctx, c.step)
 	}
 	if err == nil && c.admits != "" {
-		err = c.bind(ctx)
+		err = invitation.Bind(ctx, c.step, c.removed, c.admits, c.rejoins)
 	}
 	return message, err
 }

@@ -42,7 +42,7 @@ func ApproverPermissions(clusterNamespace string) []workflow.Permission {
 		roles.Needs("bind", rbacv1.GroupName, "clusterroles roles"),
 		agentuser.WritePermissions(),
 		// These record certificates. A create is authorized before its name is known.
-		api.Needs[*corev1.ConfigMap]("", invitation.CertificateRecord, "get", "list", "update"),
+		api.Needs[*corev1.ConfigMap]("", invitation.RecordName, "get", "list", "update"),
 		roles.Needs("create", "", "configmaps"),
 		// The rest is for the audit of the generator, whose probe is a dry-run create.
 		roles.Needs("get list", rbacv1.GroupName, "clusterroles clusterrolebindings"),

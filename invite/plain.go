@@ -60,7 +60,7 @@ func (c *claim) asPlainToken(ctx context.Context) (message string, err error) {
 	if err := c.checkNameFree(ctx); err != nil {
 		return "", err
 	}
-	return "the agent of " + name + ", for a plain token", c.bind(ctx)
+	return "the agent of " + name + ", for a plain token", invitation.Bind(ctx, c.step, c.removed, user, false)
 }
 
 // checkTokenLive keeps a token that was deleted while its CSR waited from admitting anyone.

@@ -37,14 +37,14 @@ type queue struct {
 	mu sync.Mutex
 	// pending has each token's CSRs, oldest first.
 	pending map[string][]*csr
-	issued  map[string]invitation.Certificate
+	issued  map[string]invitation.Record
 
 	callbacks sync.Mutex
 }
 
 func newQueue(a Approver, client kubernetes.Interface, store cache.Store) *queue {
 	q := &queue{
-		judge: judge{Approver: a}, client: client, cache: store, pending: map[string][]*csr{}, issued: map[string]invitation.Certificate{},
+		judge: judge{Approver: a}, client: client, cache: store, pending: map[string][]*csr{}, issued: map[string]invitation.Record{},
 		keys: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[key](firstRetry, maxRetry)),
 	}
 	if a.OnDecision != nil {
@@ -69,7 +69,7 @@ func (q *queue) add(request *csr) {
 	if awaitsUs(request) {
 		q.pushCSR(request)
 		q.keys.Add(key{requester: request.Spec.Username})
-	} else if cluster, certificate := issuedTo(request); cluster != "" {
+	} else if cluster, certificate := invitation.IssuedBy(request); cluster != "" {
 		q.pushCertificate(cluster, certificate)
 		q.keys.Add(key{cluster: cluster})
 	}
@@ -120,7 +120,7 @@ func (q *queue) recordNext(ctx context.Context, step *workflow.Step, k key) erro
 	if !found {
 		return nil
 	}
-	if err := record(ctx, step, k.cluster, certificate); err != nil {
+	if err := invitation.RecordIssue(ctx, step, k.cluster, certificate); err != nil {
 		q.pushCertificate(k.cluster, certificate)
 		q.keys.AddRateLimited(k)
 		return fmt.Errorf("the certificate of %s is not recorded yet: %w", k.cluster, err)
@@ -158,15 +158,13 @@ func (q *queue) popCSR(requester string) (next *csr, more bool) {
 	return next, len(waiting) > 0
 }
 
-func (q *queue) pushCertificate(cluster string, certificate invitation.Certificate) {
+func (q *queue) pushCertificate(cluster string, certificate invitation.Record) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if certificate.Supersedes(q.issued[cluster]) {
-		q.issued[cluster] = certificate
-	}
+	q.issued[cluster] = q.issued[cluster].Renewed(certificate)
 }
 
-func (q *queue) popCertificate(cluster string) (invitation.Certificate, bool) {
+func (q *queue) popCertificate(cluster string) (invitation.Record, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	certificate, found := q.issued[cluster]

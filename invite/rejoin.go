@@ -3,7 +3,6 @@ package invite
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -34,17 +33,11 @@ type handover struct {
 	secrets map[string]types.UID
 }
 
-// credentialNames are those of the Secrets that an agent stores. The Cluster's
-// own references are not followed, since its agent can rewrite them.
-func credentialNames(cluster string) [2]string {
-	return [2]string{cluster, cluster + karmada.ImpersonatorSuffix}
-}
-
 // storedCredentials returns the value of invitation.ReplacesAnnotation. With the
 // UIDs, an approver that is slow cannot delete what the new agent has stored.
 func storedCredentials(ctx context.Context, client kubernetes.Interface, namespace, cluster string) (string, error) {
 	var found []string
-	for _, name := range credentialNames(cluster) {
+	for _, name := range clusters.SecretNames(cluster) {
 		secret, err := api.Find[*corev1.Secret](ctx, client, namespace, name)
 		if err != nil {
 			return "", err
@@ -78,7 +71,7 @@ func planHandover(ctx context.Context, client kubernetes.Interface, secret *core
 		return h, nil
 	}
 	// An earlier release made the invitation, and stored neither annotation.
-	for _, name := range credentialNames(name) {
+	for _, name := range clusters.SecretNames(name) {
 		h.secrets[name] = ""
 	}
 	recorded, err := audit.Recorded(ctx, client)
@@ -88,24 +81,15 @@ func planHandover(ctx context.Context, client kubernetes.Interface, secret *core
 
 // apply can be repeated. The Secrets go last, so that a Cluster which refuses the change keeps them.
 func (h *handover) apply(ctx context.Context, step *workflow.Step) error {
-	patch, err := h.patch()
-	if err == nil && !step.DryRun {
-		err = clusters.Patch(ctx, step.Client, h.cluster.Name, patch)
-	}
+	err := h.registration().Write(ctx, step, h.cluster, "handed over to the member that rejoins")
 	if apierrors.IsInvalid(err) {
 		return denial(fmt.Sprintf("the Cluster refuses this member's values, so invite it again: %.500q", err.Error()))
 	}
 	if err != nil {
 		return err
 	}
-	entry := workflow.Entry{Ref: clusters.Ref(h.cluster.Name), Action: workflow.Updated, Note: "handed over to the member that rejoins"}
-	if h.cluster.Spec.ID != h.member.ID {
-		entry.Diff = []string{fmt.Sprintf("~ spec.id: %q -> %q", h.cluster.Spec.ID, h.member.ID)}
-	}
-	step.Record(entry)
-
 	var toDelete []bulk.Deletion
-	for _, name := range credentialNames(h.cluster.Name) {
+	for _, name := range clusters.SecretNames(h.cluster.Name) {
 		if uid, old := h.secrets[name]; old {
 			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: h.namespace, Name: name, UID: uid}}
 			toDelete = append(toDelete, bulk.Deletion{Object: secret, Note: "the new agent stores its own"})
@@ -114,24 +98,14 @@ func (h *handover) apply(ctx context.Context, step *workflow.Step) error {
 	return bulk.Delete(ctx, step, toDelete)
 }
 
-// patch makes the spec what the new agent would, and leaves labels and taints alone.
-func (h *handover) patch() ([]byte, error) {
-	var patch struct {
-		Spec struct {
-			agentcsr.Cluster
-			SecretRef             *corev1.SecretReference `json:"secretRef,omitempty"`
-			ImpersonatorSecretRef *corev1.SecretReference `json:"impersonatorSecretRef,omitempty"`
-		} `json:"spec"`
-	}
-	patch.Spec.Cluster = h.member
-	patch.Spec.Deploys = false
-	// An agent that chose to report no Secret is taken to choose so again. A Cluster with no ID never had an agent.
-	old, names := h.cluster.Spec, credentialNames(h.cluster.Name)
+// registration takes an agent that chose to report no Secret to choose so again. A Cluster with no ID never had an agent.
+func (h *handover) registration() clusters.Registration {
+	r, old, names := clusters.Registration{Cluster: h.member}, h.cluster.Spec, clusters.SecretNames(h.cluster.Name)
 	if old.SecretRef != nil || old.ID == "" {
-		patch.Spec.SecretRef = &corev1.SecretReference{Namespace: h.namespace, Name: names[0]}
+		r.SecretRef = &corev1.SecretReference{Namespace: h.namespace, Name: names[0]}
 	}
 	if old.ImpersonatorSecretRef != nil || old.ID == "" {
-		patch.Spec.ImpersonatorSecretRef = &corev1.SecretReference{Namespace: h.namespace, Name: names[1]}
+		r.ImpersonatorSecretRef = &corev1.SecretReference{Namespace: h.namespace, Name: names[1]}
 	}
-	return json.Marshal(patch)
+	return r
 }

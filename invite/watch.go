@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -98,8 +99,9 @@ func trim(obj any) (any, error) {
 	if awaitsUs(request) {
 		return request, nil
 	}
+	agent := map[string]string{agentcsr.AgentAnnotation: request.Annotations[agentcsr.AgentAnnotation]}
 	return &csr{
-		ObjectMeta: metav1.ObjectMeta{Name: request.Name, UID: request.UID, ResourceVersion: request.ResourceVersion},
+		ObjectMeta: metav1.ObjectMeta{Name: request.Name, UID: request.UID, ResourceVersion: request.ResourceVersion, Annotations: agent},
 		Spec:       certificatesv1.CertificateSigningRequestSpec{SignerName: request.Spec.SignerName, Username: request.Spec.Username},
 		Status:     certificatesv1.CertificateSigningRequestStatus{Certificate: request.Status.Certificate},
 	}, nil

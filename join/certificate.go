@@ -22,8 +22,8 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
 
-// obtain asks for a certificate as the holder of config, and puts it into c.
-func (c *Credentials) obtain(ctx context.Context, config *rest.Config, opts Options) error {
+// obtainAs asks for a certificate as the holder of config, and puts it into c.
+func (c *Credentials) obtainAs(ctx context.Context, config *rest.Config, opts Options) error {
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return err
@@ -39,9 +39,13 @@ func (c *Credentials) obtain(ctx context.Context, config *rest.Config, opts Opti
 	case err != nil:
 		return err
 	}
+	return c.collect(ctx, client, csr, key, opts.Progress)
+}
 
-	opts.Progress("waiting for CSR " + csr.Name + " to be approved and signed")
-	csr, err = follow(ctx, client, csr, opts.Progress)
+// collect waits for a CSR's certificate, and puts it into c.
+func (c *Credentials) collect(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest, key []byte, progress func(string)) error {
+	progress("waiting for CSR " + csr.Name + " to be approved and signed")
+	csr, err := follow(ctx, client, csr, progress)
 	if err == nil {
 		err = c.setKeyPair(csr.Status.Certificate, key)
 	}
@@ -71,8 +75,36 @@ func (c *Credentials) post(ctx context.Context, client kubernetes.Interface, opt
 	if opts.Cluster.ID != "" {
 		agentcsr.SetCluster(csr, agentcsr.Cluster(opts.Cluster))
 	}
+	agent := agentcsr.Agent{Image: opts.AgentImage, Endpoint: c.Server, OwnEndpoint: c.OwnEndpoint, CAs: agentcsr.Fingerprints(c.CA)}
+	csr.Annotations[agentcsr.AgentAnnotation] = agent.String()
 	csr, err = agentcsr.Post(ctx, client, csr)
 	return csr, key, err
+}
+
+// Issue returns c with a new key, and a certificate for c.User that it has not yet proven. The admin
+// of the control plane posts the CSR and approves it, so it needs no token, approver or earlier
+// certificate. The user gets no rights by it. A validity of zero is the default of [Options].
+func (c Credentials) Issue(ctx context.Context, admin kubernetes.Interface, validity time.Duration) (Credentials, error) {
+	opts, err := Options{Validity: validity}.withDefaults()
+	if err != nil {
+		return Credentials{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+	defer cancel()
+	csr, key, err := agentcsr.New(c.User, opts.Validity, opts.Timeout)
+	if err == nil {
+		csr, err = agentcsr.Post(ctx, admin, csr)
+	}
+	if err == nil {
+		csr, err = agentcsr.Approve(ctx, admin, csr)
+	}
+	if err == nil {
+		err = c.collect(ctx, admin, csr, key, opts.Progress)
+	}
+	if err != nil {
+		return Credentials{}, err
+	}
+	return c, nil
 }
 
 // follow waits for the certificate, and if none comes, says who is likely to blame.
@@ -125,6 +157,8 @@ func monitorClusterAPI(ctx context.Context, client kubernetes.Interface, progres
 
 // RenewOptions are the choices in a renewal. The zero value will do.
 type RenewOptions struct {
+	// Endpoint moves the agent to this address. Unless it is the published one, the member keeps it as its own.
+	Endpoint string
 	// CA, in PEM, takes the place of the CAs that cluster-info publishes.
 	CA []byte
 	// Validity, Timeout and Progress are as in [Options].
@@ -136,14 +170,18 @@ type RenewOptions struct {
 // CAs that the control plane publishes now. It needs no token, since it asks as
 // the agent, over TLS that c's CAs verify. c stays good until it expires.
 func (c Credentials) Renew(ctx context.Context, renew RenewOptions) (Credentials, error) {
-	var caErr error
+	var endpointErr, caErr error
+	if renew.Endpoint != "" {
+		c.ServerName = ""
+		c.Server, endpointErr = clusterinfo.ParseEndpoint(renew.Endpoint)
+	}
 	if len(renew.CA) > 0 {
 		var info clusterinfo.Info
 		// Only the CA is in question; the address is the kubeconfig's, whatever its form.
 		info, caErr = clusterinfo.Info{Server: "karmada.example", CA: renew.CA}.Normalize()
 		c.CA = info.CA
 	}
-	opts, err := Options{Validity: renew.Validity, Timeout: renew.Timeout, Progress: renew.Progress}.withDefaults(caErr)
+	opts, err := Options{Validity: renew.Validity, Timeout: renew.Timeout, Progress: renew.Progress}.withDefaults(endpointErr, caErr)
 	if err != nil {
 		return Credentials{}, err
 	}
@@ -156,6 +194,9 @@ func (c Credentials) Renew(ctx context.Context, renew RenewOptions) (Credentials
 	}
 	if !c.MayRenew && c.Unreviewed == "" {
 		return Credentials{}, mark(ErrMayNotAsk, errors.New("the control plane does not approve renewals: it lacks its bootstrap objects"))
+	}
+	if renew.Endpoint != "" {
+		c.choose(c.Server, opts.Progress)
 	}
 	config, err := c.RESTConfig()
 	if err != nil {
@@ -175,7 +216,7 @@ func (c Credentials) Renew(ctx context.Context, renew RenewOptions) (Credentials
 			return Credentials{}, fmt.Errorf("the CAs in cluster-info would cut the agent off: %w", err)
 		}
 	}
-	if err := c.obtain(ctx, config, opts); err != nil {
+	if err := c.obtainAs(ctx, config, opts); err != nil {
 		return Credentials{}, err
 	}
 	c, err = c.Verify(ctx)

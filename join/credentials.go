@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -17,6 +18,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
@@ -36,6 +38,8 @@ type Credentials struct {
 	// User is the user name in the certificate.
 	User   string `json:"user"`
 	Server string `json:"server"`
+	// OwnEndpoint is true if Server was chosen for this member, so that it does not follow the published endpoint.
+	OwnEndpoint bool `json:"ownEndpoint,omitempty"`
 	// ClusterNamespace is empty for the default one.
 	ClusterNamespace string `json:"clusterNamespace,omitempty"`
 	// APIEndpoint is the member's own API server, for [Credentials.HelmValues].
@@ -59,6 +63,8 @@ type Credentials struct {
 	// asks for one only from [Credentials.SecretTask]'s Secret, and only with its
 	// certRotation controller on.
 	MayRenew bool `json:"mayRenew"`
+	// Published is what cluster-info says, if the agent may read it.
+	Published clusterinfo.Info `json:"-"`
 	// Unreviewed, if set, says why Lacks and MayRenew could not be found out.
 	Unreviewed string `json:"unreviewed,omitempty"`
 
@@ -121,6 +127,9 @@ const (
 	clusterNamespacePrefix = serverEntry + "/"
 )
 
+// ownEndpointExtension, in the kubeconfig's cluster entry, stands for OwnEndpoint. The agent keeps it too.
+const ownEndpointExtension = "karmada-bootstrap/own-endpoint"
+
 // Kubeconfig returns the agent's kubeconfig, with everything inline.
 func (c Credentials) Kubeconfig() ([]byte, error) {
 	key, err := c.privateKey()
@@ -131,10 +140,14 @@ func (c Credentials) Kubeconfig() ([]byte, error) {
 	if c.ClusterNamespace != "" && c.ClusterNamespace != karmada.ClusterNamespace {
 		server = clusterNamespacePrefix + c.ClusterNamespace
 	}
+	cluster := &clientcmdapi.Cluster{Server: c.Server, CertificateAuthorityData: c.CA, TLSServerName: c.ServerName, ProxyURL: c.ProxyURL}
+	if c.OwnEndpoint {
+		cluster.Extensions = map[string]runtime.Object{ownEndpointExtension: &runtime.Unknown{Raw: []byte("{}")}}
+	}
 	// The agent's certificate rotation takes the user's name for the cluster's.
 	current := c.ClusterName + "@" + serverEntry
 	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{server: {Server: c.Server, CertificateAuthorityData: c.CA, TLSServerName: c.ServerName, ProxyURL: c.ProxyURL}},
+		Clusters:       map[string]*clientcmdapi.Cluster{server: cluster},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{c.ClusterName: {ClientCertificateData: c.Certificate, ClientKeyData: key}},
 		Contexts:       map[string]*clientcmdapi.Context{current: {Cluster: server, AuthInfo: c.ClusterName}},
 		CurrentContext: current,
@@ -186,6 +199,8 @@ func ParseKubeconfig(data []byte) (Credentials, error) {
 		return Credentials{}, errors.New("its cluster needs an https server and certificate-authority-data, and no insecure-skip-tls-verify")
 	}
 	c := Credentials{Server: cluster.Server, CA: cluster.CertificateAuthorityData, ServerName: cluster.TLSServerName, ProxyURL: cluster.ProxyURL}
+	// No published endpoint needs a server name.
+	c.OwnEndpoint = cluster.Extensions[ownEndpointExtension] != nil || c.ServerName != ""
 	if namespace, ok := strings.CutPrefix(current.Cluster, clusterNamespacePrefix); ok && dnslabel.Check("", namespace) == nil {
 		c.ClusterNamespace = namespace
 	}

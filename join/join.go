@@ -32,7 +32,8 @@ const (
 
 // Options say where to join, and as whom. Pins or CA is required.
 type Options struct {
-	// Endpoint is dialled, and goes into the kubeconfig, whatever cluster-info says.
+	// Endpoint is dialled, and goes into the kubeconfig. If discovery finds that
+	// another is published, the member keeps this one as its own.
 	Endpoint    string
 	Token       tokens.Token
 	ClusterName string
@@ -45,6 +46,8 @@ type Options struct {
 
 	// Cluster is optional. Only with its ID can an invitation to rejoin admit a rebuilt cluster.
 	Cluster Cluster
+	// AgentImage is optional. The control plane records it, for fleet.List.
+	AgentImage string
 	// ClusterNamespace is where to look for the agent's rights; see rbac.AgentOptions.
 	ClusterNamespace string
 	// Validity defaults to 365 days. The signer may grant less.
@@ -92,17 +95,19 @@ func Run(ctx context.Context, opts Options) (Credentials, error) {
 	trusted := opts.CA
 	if len(opts.CA) == 0 {
 		opts.Progress("reading cluster-info from " + opts.Endpoint)
-		trusted, creds.CA, err = creds.discover(ctx, opts)
+		trusted, creds.Published, err = creds.discover(ctx, opts)
 		if err != nil {
 			return Credentials{}, fmt.Errorf("discovery: %w", err)
 		}
+		creds.CA = creds.Published.CA
+		creds.choose(opts.Endpoint, opts.Progress)
 	}
 	if err := creds.tryRoute(ctx, trusted); err != nil {
 		return Credentials{}, fmt.Errorf("the token was not used: %w", err)
 	}
 	config := creds.anonymous(trusted)
 	config.BearerToken = opts.Token.Reveal()
-	if err := creds.obtain(ctx, config, opts); err != nil {
+	if err := creds.obtainAs(ctx, config, opts); err != nil {
 		return Credentials{}, err
 	}
 	return creds.Verify(ctx)

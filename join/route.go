@@ -17,6 +17,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
@@ -46,6 +47,14 @@ func (c Credentials) proxy() func(*http.Request) (*url.URL, error) {
 
 func (c Credentials) route() route.Route {
 	return route.Route{Endpoint: c.Server, ServerName: c.ServerName, Proxy: c.proxy(), Connections: connections}
+}
+
+// choose takes an endpoint that someone has named. Unless it is the published one, it is the member's own.
+func (c *Credentials) choose(endpoint string, progress func(string)) {
+	c.Server, c.OwnEndpoint = endpoint, agentcsr.Agent{Endpoint: endpoint}.ShouldMove(c.Published.Server)
+	if c.OwnEndpoint {
+		progress("the control plane publishes " + c.Published.Server + ", so this member keeps " + endpoint + " as an endpoint of its own")
+	}
 }
 
 // anonymous returns a config that goes the agent's way, and has no credentials.
@@ -93,9 +102,9 @@ func (c Credentials) blameRoute(ctx context.Context, err error, ca []byte) error
 // far more likely to be unknown, and waiting would only hide that.
 const signerTimeout = 15 * time.Second
 
-// discover returns the CAs that the pins vouch for, and the whole published
-// bundle, which a server verified by those has vouched for in turn.
-func (c Credentials) discover(ctx context.Context, opts Options) (pinned, bundle []byte, err error) {
+// discover returns the CAs that the pins vouch for, and all that
+// is published, which a server verified by those has vouched for in turn.
+func (c Credentials) discover(ctx context.Context, opts Options) (pinned []byte, info clusterinfo.Info, err error) {
 	// No credential goes over this connection, and nothing from it is trusted yet.
 	unverified := c.anonymous(nil)
 	unverified.Insecure = true
@@ -115,26 +124,26 @@ func (c Credentials) discover(ctx context.Context, opts Options) (pinned, bundle
 		return nil
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, info, err
 	}
 
 	// We need only the CA. What else is wrong with cluster-info is the admin's concern.
-	info, err := clusterinfo.FromConfigMap(first)
+	info, err = clusterinfo.FromConfigMap(first)
 	if len(info.CA) == 0 {
-		return nil, nil, err
+		return nil, info, err
 	}
 	pinned, err = pins.Match(info.CA, opts.Pins)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%w: the CA was rotated, or this is an impostor; get a new command from the control plane's admin", err)
+		return nil, info, fmt.Errorf("%w: the CA was rotated, or this is an impostor; get a new command from the control plane's admin", err)
 	}
 	second, err := c.readInfo(ctx, c.anonymous(pinned))
 	if err != nil {
-		return nil, nil, err
+		return nil, info, err
 	}
 	if first.Data[bootstrapapi.KubeConfigKey] != second.Data[bootstrapapi.KubeConfigKey] {
-		return nil, nil, errors.New("cluster-info differs between the unverified read and the verified one: it has just changed, or someone is in between; try again")
+		return nil, info, errors.New("cluster-info differs between the unverified read and the verified one: it has just changed, or someone is in between; try again")
 	}
-	return pinned, info.CA, nil
+	return pinned, info, nil
 }
 
 func (c Credentials) readInfo(ctx context.Context, config *rest.Config) (*corev1.ConfigMap, error) {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
@@ -28,38 +29,59 @@ const (
 	verifyTimeout = 30 * time.Second
 )
 
-// Verify proves the credentials as an agent would use them: it authenticates
-// with the certificate, by the kubeconfig's address, CA and proxy. It returns c
-// with Lacks, Removed, LacksAdded, MayRenew and Unreviewed up to date. It takes at most 30
-// seconds, and its error matches [ErrUnproven].
+// Prove authenticates with the certificate as an agent would: by the kubeconfig's address, CA and
+// proxy. If there is no certificate yet, it tries that route. Its error matches [ErrUnproven].
+func (c Credentials) Prove(ctx context.Context) error {
+	if err := c.prove(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnproven, err)
+	}
+	return nil
+}
+
+func (c Credentials) prove(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	if c.Certificate == nil && c.Server != "" {
+		return c.tryRoute(ctx, c.CA)
+	}
+	key, err := c.privateKey()
+	if err == nil {
+		err = whileUnreachable(ctx, func() error { return c.route().Prove(ctx, c.CA, c.Certificate, key) })
+	}
+	if errors.Is(err, route.ErrRejected) || errors.Is(err, route.ErrNotPassedOn) {
+		return mark(ErrRejected, err)
+	}
+	return err
+}
+
+// Verify is [Credentials.Prove], and returns c with Lacks, Removed, LacksAdded,
+// MayRenew, Published and Unreviewed up to date. It takes at most 30 seconds.
 func (c Credentials) Verify(ctx context.Context) (Credentials, error) {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	config, err := c.RESTConfig()
+	c.Lacks, c.Removed, c.LacksAdded, c.MayRenew, c.Published, c.Unreviewed = nil, false, nil, false, clusterinfo.Info{}, ""
+	client, err := c.Client()
 	if err == nil {
-		err = whileUnreachable(ctx, func() error { return c.route().Prove(ctx, c.CA, c.Certificate, config.KeyData) })
+		err = c.prove(ctx)
 	}
-	if errors.Is(err, route.ErrRejected) || errors.Is(err, route.ErrNotPassedOn) {
-		err = mark(ErrRejected, err)
-	}
-	c.Lacks, c.Removed, c.LacksAdded, c.MayRenew, c.Unreviewed = nil, false, nil, false, ""
 	if err != nil {
 		c.Unreviewed = err.Error()
 		return c, fmt.Errorf("%w: %w", ErrUnproven, err)
 	}
-	if err := c.review(ctx); err != nil {
+	if err := c.review(ctx, client); err != nil {
 		c.Unreviewed = err.Error()
 	}
 	return c, nil
 }
 
 // review asks the server, as the agent, what the agent may do.
-func (c *Credentials) review(ctx context.Context) error {
-	client, err := c.Client()
-	if err != nil {
-		return err
+func (c *Credentials) review(ctx context.Context, client kubernetes.Interface) (err error) {
+	var added *rbac.AgentRules
+	// Where cluster-info cannot be read, the standard rules are still worth checking.
+	if configMap, err := c.published(workflow.WithRetryFor(ctx, rightsTimeout)); err == nil {
+		c.Published, _ = clusterinfo.FromConfigMap(configMap)
+		added, _ = rbac.ParseAgentRules([]byte(configMap.Annotations[choices.AgentRulesAnnotation]))
 	}
-	added := c.publishedRules(ctx)
 	lacks := func(given *rbac.AgentRules) ([]string, error) {
 		return lacking(ctx, client, rbac.Agents(rbac.AgentOptions{ClusterNamespace: c.ClusterNamespace, Rules: given}, c.ClusterName))
 	}
@@ -88,16 +110,6 @@ func (c *Credentials) review(ctx context.Context) error {
 	forRenewal, err := lacking(ctx, client, rbac.CertificateRotation())
 	c.MayRenew = err == nil && len(forRenewal) == 0
 	return err
-}
-
-// publishedRules returns nil where it cannot tell. The standard rules are still worth checking.
-func (c Credentials) publishedRules(ctx context.Context) *rbac.AgentRules {
-	configMap, err := c.published(workflow.WithRetryFor(ctx, rightsTimeout))
-	if err != nil {
-		return nil
-	}
-	added, _ := rbac.ParseAgentRules([]byte(configMap.Annotations[choices.AgentRulesAnnotation]))
-	return added
 }
 
 // lacking describes what the task's roles allow and the caller may not do.

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
@@ -51,6 +52,8 @@ type Agent struct {
 	hasSecret, sharesSecret bool
 	// foreignSecret is set if the Secret is not ours to write.
 	foreignSecret error
+	// previous is set while a change has yet to prove itself.
+	previous *previous
 }
 
 type secretKey struct{ name, key string }
@@ -107,7 +110,7 @@ func (a Agent) withSecret(ctx context.Context, source secretKey) (Agent, error) 
 	}
 	a.SecretName = ref.Name
 	_, a.hasSecret = secret.Data[source.key]
-	a.sharesSecret = len(secret.Data) > 1
+	a.sharesSecret, a.previous = len(withoutPrevious(secret.Data)) > 1, previousIn(secret)
 	if claim := clusters.Claim(secret); claim != "" {
 		a.foreignSecret = fmt.Errorf("%w: %s %s", join.ErrForeignSecret, ref, claim)
 	}
@@ -230,11 +233,19 @@ func (a Agent) findDeployment(ctx context.Context, clusterName string) (*appsv1.
 		case agent.Namespace == namespace:
 			return agent, nil
 		default:
-			elsewhere = fmt.Errorf("%w: %s, not %s", ErrOtherNamespace, agent.Namespace, namespace)
+			elsewhere = otherNamespaceError{agent.Namespace, namespace}
 		}
 	}
 	return nil, cmp.Or(err, elsewhere)
 }
+
+type otherNamespaceError struct{ actual, given string }
+
+func (e otherNamespaceError) Error() string {
+	return fmt.Sprintf("%v: %s, not %s", ErrOtherNamespace, e.actual, e.given)
+}
+
+func (otherNamespaceError) Unwrap() error { return ErrOtherNamespace }
 
 // listAgents returns the member's Deployments that have karmada-agent's flags.
 func listAgents(ctx context.Context, client kubernetes.Interface) (agents []*appsv1.Deployment, err error) {
@@ -294,11 +305,15 @@ func (a Agent) merge(opts Options) Options {
 
 // checkSame refuses to turn a live agent into that of another name or control plane by accident.
 func (a Agent) checkSame(name, server string) error {
-	switch {
-	case a.Options.ClusterName != "" && a.Options.ClusterName != name:
+	if err := a.checkName(name); err != nil || a.CredentialsErr != nil || agentcsr.SameEndpoint(a.Credentials.Server, server) {
+		return err
+	}
+	return fmt.Errorf("%w: its control plane is %q, not %q", ErrOtherAgent, a.Credentials.Server, server)
+}
+
+func (a Agent) checkName(name string) error {
+	if a.Options.ClusterName != "" && a.Options.ClusterName != name {
 		return fmt.Errorf("%w: it is %q, not %q", ErrOtherAgent, a.Options.ClusterName, name)
-	case a.CredentialsErr == nil && a.Credentials.Server != server:
-		return fmt.Errorf("%w: its control plane is %q, not %q", ErrOtherAgent, a.Credentials.Server, server)
 	}
 	return nil
 }

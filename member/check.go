@@ -101,7 +101,17 @@ func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlP
 	if cluster == nil || cluster.Spec.ID != a.ID {
 		return err
 	}
-	if a.Deployment == nil {
+	a.follow(step, cluster, given)
+	return nil
+}
+
+// follow is followCluster for a Cluster that has been read. One that a rebuilt member takes over tells only which Secrets to report.
+func (a *Agent) follow(step *workflow.Step, cluster *clusters.Cluster, given Options) {
+	// A Cluster with no ID never had an agent.
+	if cluster == nil || cluster.Spec.ID == "" {
+		return
+	}
+	if a.Deployment == nil && cluster.Spec.ID == a.ID {
 		a.Options.APIEndpoint, a.Options.APIProxy = cmp.Or(given.APIEndpoint, cluster.Spec.APIEndpoint), cmp.Or(given.APIProxy, cluster.Spec.ProxyURL)
 	}
 	a.addedArg = a.reportSecretsFlag(cluster)
@@ -113,7 +123,17 @@ func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlP
 			step.Warnf("the agent does not report %s, but its Cluster refers to the %s until the control plane's admin removes that Secret and the reference", kind, api.Ref(secret(ref.Namespace, ref.Name)))
 		}
 	}
-	return nil
+}
+
+// registration returns what the agent will write into its Cluster.
+func (a Agent) registration() clusters.Registration {
+	var refs [2]*corev1.SecretReference
+	for i, name := range clusters.SecretNames(a.Options.ClusterName) {
+		if a.reports(reportable[i]) {
+			refs[i] = &corev1.SecretReference{Namespace: a.Options.clusterNamespace(), Name: name}
+		}
+	}
+	return clusters.Registration{Cluster: a.Options.cluster(a.ID), SecretRef: refs[0], ImpersonatorSecretRef: refs[1]}
 }
 
 func (a Agent) reports(kind string) bool {
@@ -125,34 +145,7 @@ func (a Agent) checkSpec(ctx context.Context, controlPlane kubernetes.Interface,
 	if flag := a.reportSecretsFlag(cluster); flag != "" {
 		return fmt.Errorf("%w, since it lacks %s", ErrWouldUpload, flag)
 	}
-	var changes []string
-	compare := func(field, old, next string) {
-		if old != next {
-			changes = append(changes, fmt.Sprintf("%s from %q to %q", field, old, next))
-		}
-	}
-	o, spec := a.Options, cluster.Spec
-	compare("its endpoint", spec.APIEndpoint, o.APIEndpoint)
-	// The agent leaves these three as they are if it is given none.
-	compare("its provider", spec.Provider, cmp.Or(o.Provider, spec.Provider))
-	compare("its region", spec.Region, cmp.Or(o.Region, spec.Region))
-	zones := strings.Join(spec.Zones, ",")
-	compare("its zones", zones, cmp.Or(strings.Join(o.Zones, ","), zones))
-	// The agent sets the reference to each Secret that it reports, and clears none.
-	for _, kind := range reportable {
-		ref := stored(cluster, kind)
-		switch {
-		case !a.reports(kind):
-		case ref == nil:
-			changes = append(changes, "the Secrets that it reports, by adding "+kind)
-		default:
-			compare("the cluster namespace of "+kind, ref.Namespace, o.clusterNamespace())
-		}
-	}
-	if spec.ProxyURL != o.APIProxy {
-		// A proxy's URL may hold a password.
-		changes = append(changes, "its proxy")
-	}
+	changes := a.registration().Changes(cluster)
 	if len(changes) == 0 {
 		return nil
 	}

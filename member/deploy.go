@@ -51,7 +51,7 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 		return err
 	}
 	tasks := []workflow.Task{next.Options.namespaceTask()}
-	newSecret := fingerprint(next.Credentials) != fingerprint(live.Credentials)
+	newSecret := !sameKubeconfig(next.Credentials, live.Credentials)
 	if newSecret {
 		if live.foreignSecret != nil {
 			return live.foreignSecret

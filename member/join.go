@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
@@ -36,6 +37,7 @@ type JoinOptions struct {
 // Join returns the task "join", which does nothing until it is run. It
 // checks all that it can, uses the token, stores the credentials and deploys the
 // agent. Once the credentials are stored, [Deploy] can finish whatever failed.
+// On a cluster that has already joined under this name, Join is Deploy, and does not use the token.
 // A dry run stops after the checks on the member, and does not use the token.
 func Join(opts JoinOptions) workflow.Task {
 	j, a := &opts.Join, &opts.Agent
@@ -57,7 +59,22 @@ func Join(opts JoinOptions) workflow.Task {
 }
 
 func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
-	next, err := j.obtain(ctx, step)
+	bounded, cancel := withTimeout(ctx, j.Join.Timeout)
+	defer cancel()
+	live, err := read(bounded, step.Client, j.Agent.Namespace, j.Join.ClusterName)
+	if err != nil {
+		return err
+	}
+	// Validate has seen that it parses.
+	j.Join.Endpoint, _ = clusterinfo.ParseEndpoint(j.Join.Endpoint)
+	if j.hasJoined(live) {
+		tell(j.Join.Progress, "this cluster has already joined as %s, so the token is not used", j.Join.ClusterName)
+		if err := (DeployOptions{Agent: j.Agent, Wait: j.Wait, Progress: j.Join.Progress}).run(ctx, step); err != nil {
+			return fmt.Errorf("%w\n%w", err, ErrJoined)
+		}
+		return nil
+	}
+	next, err := j.obtain(bounded, step, live)
 	if err != nil || step.DryRun {
 		return err
 	}
@@ -90,22 +107,22 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 	return err
 }
 
+// hasJoined reports whether the member has the credentials that the join would bring, and the caller wants no others.
+func (j JoinOptions) hasJoined(live Agent) bool {
+	out := j.Outputs
+	return live.CredentialsErr == nil && time.Now().Before(live.Credentials.Expires) && live.checkSame(j.Join.ClusterName, j.Join.Endpoint) == nil &&
+		!out.Overwrite && out.KubeconfigFile == "" && out.ValuesFile == ""
+}
+
 // obtain makes the checks, and then gets and stores the credentials.
-func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (next Agent, err error) {
-	ctx, cancel := withTimeout(ctx, j.Join.Timeout)
-	defer cancel()
-	live, err := read(ctx, step.Client, j.Agent.Namespace, j.Join.ClusterName)
-	if err != nil {
-		return next, err
-	}
+func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step, live Agent) (next Agent, err error) {
 	if err := cmp.Or(live.checkOurs(ctx), live.foreignSecret); err != nil {
 		return next, err
 	}
-	// Validate has seen that it parses.
-	server, _ := clusterinfo.ParseEndpoint(j.Join.Endpoint)
+	server := j.Join.Endpoint
 	expired := live.CredentialsErr == nil && time.Now().After(live.Credentials.Expires)
 	switch other := live.checkSame(j.Join.ClusterName, server); {
-	case other != nil && (!j.Outputs.Overwrite || live.Deployment != nil && live.Credentials.Server == server):
+	case other != nil && (!j.Outputs.Overwrite || live.Deployment != nil && agentcsr.SameEndpoint(live.Credentials.Server, server)):
 		// Karmada gives a cluster one name, so a second name on the same control plane could never work.
 		return next, other
 	case live.hasSecret && !expired && !j.Outputs.Overwrite:
@@ -125,7 +142,7 @@ func (j JoinOptions) obtain(ctx context.Context, step *workflow.Step) (next Agen
 
 	opts, out := j.Join, j.Outputs
 	opts.ClusterNamespace, opts.ProxyURL, opts.Cluster = next.Options.ClusterNamespace, next.Options.ProxyURL, join.Cluster(next.Options.cluster(live.ID))
-	opts.Cluster.Deploys = true
+	opts.Cluster.Deploys, opts.AgentImage = true, next.Options.Image
 	out.Member, out.Namespace, out.Labels = step.Client, next.Options.Namespace, step.Labels
 	// Overwrite covers files too, so it is implied only where there are none.
 	out.Overwrite = out.Overwrite || expired && out.KubeconfigFile == "" && out.ValuesFile == ""

@@ -3,6 +3,7 @@ package member_test
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -94,7 +95,10 @@ func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
 
 	w.useMember(own.Config())
 	w.run(member.Join(plain))
-	w.fails(member.Join(plain), join.ErrExists)
+	unchanged(t, w.run(member.Join(plain)))
+	withFile := plain
+	withFile.Outputs.KubeconfigFile = filepath.Join(t.TempDir(), "kubeconfig")
+	w.fails(member.Join(withFile), join.ErrExists)
 	other := plain
 	other.Join.ClusterName, other.Outputs.Overwrite = "b", true
 	w.fails(member.Join(other), member.ErrOtherAgent, `it is "a", not "b"`)

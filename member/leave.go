@@ -103,7 +103,7 @@ func (l LeaveOptions) run(ctx context.Context, step *workflow.Step) error {
 	if groups.secret.kept == "" && live.sharesSecret {
 		namespace := live.Options.Namespace
 		return patch(ctx, step, step.Client.CoreV1().Secrets(namespace), agentSecret(namespace),
-			"the agent's key is removed, and the other keys stay", `{"data": {"`+karmada.AgentSecret+`": null}}`)
+			"the agent's key is removed, and the other keys stay", `{"data": {"`+karmada.AgentSecret+`": null, `+dropPreviousKeys+`}}`)
 	}
 	return groups.secret.remove(ctx, step)
 }

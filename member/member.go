@@ -7,6 +7,8 @@
 //   - [Renew] replaces the agent's certificate and CAs.
 //   - [Leave] takes the member out of the control plane.
 //
+// With a client of the control plane's admin too, use fleet.Enroll, which does the first three as they are needed.
+//
 // [Tasks] declares the agent's objects for all of them, under the names that
 // `karmadactl register` uses, and [Read] describes an agent that is there.
 package member
@@ -57,6 +59,10 @@ var (
 	ErrWouldUpload = errors.New("the agent uploads credentials for the member that its Cluster does not hold")
 	// ErrNotReady means that the wait for a Ready Cluster failed, or that the member must be Ready and is not.
 	ErrNotReady = errors.New("the member is not Ready")
+	// ErrJoined matches an error of [Join] on a cluster that had already joined.
+	ErrJoined = errors.New("this cluster has already joined under that name, so the token was not used")
+	// ErrReverted means that a change failed, and was taken back.
+	ErrReverted = errors.New("the agent was put back as it was")
 	// ErrUnfinished matches an error of [Join] that came after the credentials were stored.
 	ErrUnfinished = errors.New("the agent's credentials are stored on the member, so finishing needs no new token")
 )

@@ -94,6 +94,11 @@ func fingerprint(c join.Credentials) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
+// sameKubeconfig also compares what the agent itself has no use for.
+func sameKubeconfig(a, b join.Credentials) bool {
+	return fingerprint(a) == fingerprint(b) && a.OwnEndpoint == b.OwnEndpoint
+}
+
 // deploymentTask declares the agent's Deployment. Its rule edits a copy of the live one, which the
 // engine then writes with an update. What an admin has added, such as a node selector, stays. Server-side
 // apply would not do: it cannot take away another writer's args or tolerations.

@@ -180,7 +180,18 @@ func (o Options) JoinArgs() ([]string, error) {
 	if o.Image == "" {
 		return nil, invalid(ErrNoImage)
 	}
-	args := []string{"--deploy"}
+	return append([]string{"--deploy"}, o.Args()...), nil
+}
+
+// Args returns the flags of `karmada-bootstrap member deploy` for the fields that are set, but for the cluster's name and namespace.
+func (o Options) Args() []string {
+	var args []string
+	// An empty list takes the agent's entries away.
+	clears := func(flag string, given bool, entries int) {
+		if given && entries == 0 {
+			args = append(args, flag, "")
+		}
+	}
 	add := func(flag string, values ...string) {
 		for _, value := range values {
 			if value != "" {
@@ -205,7 +216,13 @@ func (o Options) JoinArgs() ([]string, error) {
 		add("--agent-toleration", formatToleration(toleration))
 	}
 	add("--agent-arg", o.ExtraArgs...)
-	return args, nil
+	clears("--image-pull-secret", o.PullSecrets != nil, len(o.PullSecrets))
+	clears("--cluster-zones", o.Zones != nil, len(o.Zones))
+	clears("--agent-requests", o.Resources.Requests != nil, len(o.Resources.Requests))
+	clears("--agent-limits", o.Resources.Limits != nil, len(o.Resources.Limits))
+	clears("--agent-toleration", o.Tolerations != nil, len(o.Tolerations))
+	clears("--agent-arg", o.ExtraArgs != nil, len(o.ExtraArgs))
+	return args
 }
 
 func formatResources(list corev1.ResourceList) string {

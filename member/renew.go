@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
@@ -28,11 +29,15 @@ type RenewOptions struct {
 
 // Renew returns the task "renew", which does nothing until it is run. With
 // the agent's own credentials it gets a new certificate and the published CAs,
-// proves them, stores them and restarts the agent. It changes nothing else about
+// proves them, stores them and restarts the agent. With Renew.Endpoint it moves the agent, even if the old address is gone. It changes nothing else about
 // the agent, so it suits one of any version, also under GitOps, as long as
 // the Secret is its own. A dry run proves the present credentials, and asks for no certificate.
 func Renew(opts RenewOptions) workflow.Task {
-	if err := errors.Join(dnslabel.CheckOptional("namespace", opts.Namespace), checkWait(opts.Wait)); err != nil {
+	var endpointErr error
+	if opts.Renew.Endpoint != "" {
+		opts.Renew.Endpoint, endpointErr = clusterinfo.ParseEndpoint(opts.Renew.Endpoint)
+	}
+	if err := errors.Join(endpointErr, dnslabel.CheckOptional("namespace", opts.Namespace), checkWait(opts.Wait)); err != nil {
 		return workflow.Invalid("renew", err)
 	}
 	return workflow.Func("renew", opts.run)
@@ -85,9 +90,16 @@ func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (Agent, e
 	if len(r.Renew.CA) > 0 {
 		agent.Credentials.CA = r.Renew.CA
 	}
+	if r.Renew.Endpoint != "" {
+		agent.Credentials.Server, agent.Credentials.ServerName = r.Renew.Endpoint, ""
+	}
 	agent.Credentials, err = agent.Credentials.Verify(ctx)
 	if err != nil {
 		return agent, err
+	}
+	creds := agent.Credentials
+	if now := (agentcsr.Agent{Endpoint: creds.Server, OwnEndpoint: creds.OwnEndpoint}); r.Renew.Endpoint == "" && now.ShouldMove(creds.Published.Server) {
+		step.Warnf("the agent goes on dialling %s, and the control plane now publishes %s; to move it, renew with that endpoint", creds.Server, creds.Published.Server)
 	}
 	// An agent that runs may still be unable to start.
 	if agent.Deployment != nil {

@@ -85,11 +85,19 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 	default:
 		tell(progress, "%s, and will renew", expires)
 	}
+	if err := r.await(ctx, progress); err != nil {
+		return err
+	}
+	// A later enrollment must not go back to before this change.
+	return agent.dropPrevious(ctx, step)
+}
+
+// await returns once the agent is Ready, or at once if no wait was asked for.
+func (r rollout) await(ctx context.Context, progress func(string)) error {
 	if r.wait == 0 {
 		return nil
 	}
-
-	var last string
+	agent, last := r.next, ""
 	err := request.Poll(ctx, r.wait, func(ctx context.Context) error {
 		deployment, err := agent.getDeployment(ctx)
 		if err != nil {
@@ -115,7 +123,7 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotReady, err)
 	}
-	tell(progress, "cluster %s is Ready", creds.ClusterName)
+	tell(progress, "cluster %s is Ready", agent.Options.ClusterName)
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -28,6 +29,34 @@ func Post(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.
 		return api.Get[*certificatesv1.CertificateSigningRequest](ctx, client, "", csr.Name)
 	}
 	return live, err
+}
+
+// Approve approves a CSR that the caller has just posted, unless another approver is first.
+func Approve(ctx context.Context, client kubernetes.Interface, csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, error) {
+	csrs, ref := request.Once(client).CertificatesV1().CertificateSigningRequests(), api.Ref(csr)
+	ref.Resource += "/approval"
+	stale := false
+	err := workflow.Do(ctx, "update", ref, func() (err error) {
+		live := csr.DeepCopy()
+		if stale {
+			live, err = csrs.Get(ctx, csr.Name, metav1.GetOptions{})
+		}
+		stale = true
+		if err == nil && live.UID != csr.UID {
+			return errors.New("someone else has replaced it")
+		}
+		if err == nil && errors.Is(State(live), ErrPending) {
+			live.Status.Conditions = append(live.Status.Conditions, certificatesv1.CertificateSigningRequestCondition{
+				Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "Enrolled", Message: "approved by the admin who posted it",
+			})
+			live, err = csrs.UpdateApproval(ctx, live.Name, live, metav1.UpdateOptions{})
+		}
+		if err == nil {
+			csr = live
+		}
+		return err
+	})
+	return csr, err
 }
 
 // Groups returns the caller's groups, which the server writes into a CSR even in a dry run.

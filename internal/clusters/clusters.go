@@ -3,9 +3,11 @@
 package clusters
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,6 +54,9 @@ func (c Cluster) Ready() metav1.Condition {
 	}
 	return metav1.Condition{Type: "Ready", Status: metav1.ConditionUnknown}
 }
+
+// IsReady is false for a Cluster that does not exist.
+func (c *Cluster) IsReady() bool { return c != nil && c.Ready().Status == metav1.ConditionTrue }
 
 type page[T any] struct {
 	metav1.ListMeta `json:"metadata"`
@@ -169,8 +174,8 @@ func notServed(err error) error {
 	return err
 }
 
-// Patch sends a JSON merge patch for a Cluster that [Get] has found.
-func Patch(ctx context.Context, client kubernetes.Interface, name string, patch []byte) error {
+// mergePatch is for a Cluster that [Get] has found.
+func mergePatch(ctx context.Context, client kubernetes.Interface, name string, patch []byte) error {
 	return workflow.Do(ctx, "patch", Ref(name), func() error {
 		return client.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath(clustersPath, name).
 			SetHeader("Accept", "application/json").Body(patch).Do(ctx).Error()
@@ -186,4 +191,18 @@ func Probe(ctx context.Context, client kubernetes.Interface) error {
 // Ref names a Cluster.
 func Ref(name string) workflow.Ref {
 	return workflow.Ref{Group: karmada.ClusterGroup, Resource: "clusters", Kind: "Cluster", Name: name}
+}
+
+// Proxy returns a client of a member that goes through Karmada's cluster proxy, as the caller of controlPlane.
+func Proxy(controlPlane kubernetes.Interface, name string) (kubernetes.Interface, error) {
+	connection, ok := controlPlane.Discovery().RESTClient().(*rest.RESTClient)
+	if !ok {
+		return nil, errors.New("the control plane's client has no connection to share")
+	}
+	httpClient := *cmp.Or(connection.Client, http.DefaultClient)
+	// A member must not be able to turn an admin's request to the control plane itself.
+	httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return errors.New("the member answers with a redirect") }
+	proxy := connection.Get().AbsPath(clustersPath, name, "proxy").URL()
+	proxy.RawQuery = ""
+	return kubernetes.NewForConfigAndClient(&rest.Config{Host: proxy.String(), QPS: -1}, &httpClient)
 }

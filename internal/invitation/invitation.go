@@ -1,5 +1,5 @@
-// Package invitation is the stored form of invitations and of certificates, which
-// the invite package writes, and fleet and doctor read. It uses workflow.
+// Package invitation is what admitting an agent stores: its invitation, its bindings and the record
+// of its certificate. The packages invite and fleet write that, and doctor reads it. It uses workflow.
 package invitation
 
 import (

@@ -32,8 +32,11 @@ type standIn struct {
 }
 
 // StandInAgent is a [Program] that acts as karmada-agent does, with the pod's
-// arguments, kubeconfig and ServiceAccount. It renews no certificate.
+// arguments, kubeconfig and ServiceAccount. It renews no certificate, and exits at once if its image is tagged "broken".
 func StandInAgent(ctx context.Context, container Container) error {
+	if strings.HasSuffix(container.Image, ":broken") {
+		return errors.New("exec format error")
+	}
 	a := &standIn{flags: map[string]string{}, holder: rand.Text()}
 	for _, arg := range container.Args {
 		name, value, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")

@@ -109,6 +109,21 @@ func Forward(t testing.TB, config *rest.Config) http.Handler {
 	})
 }
 
+// WithClusterProxy returns a config for the control plane that also has Karmada's cluster proxy, which leads to these members alone.
+func WithClusterProxy(t testing.TB, controlPlane *rest.Config, members map[string]*rest.Config) *rest.Config {
+	const clusters = "/apis/cluster.karmada.io/v1alpha1/clusters/"
+	mux := http.NewServeMux()
+	mux.Handle("/", Forward(t, controlPlane))
+	mux.HandleFunc(clusters+"{name}/proxy/", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "no route to host", http.StatusServiceUnavailable)
+	})
+	for name, member := range members {
+		mux.Handle(clusters+name+"/proxy/", http.StripPrefix(clusters+name+"/proxy", Forward(t, member)))
+	}
+	ca := NewCA(t)
+	return &rest.Config{Host: Serve(t, ca.Server(t), tls.NoClientCert, mux), QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: ca.Cert}}
+}
+
 // Answering returns the URL of a gateway that has this certificate, and answers every request itself, in HTML.
 func Answering(t testing.TB, pair KeyPair, status int) string {
 	return Serve(t, pair, tls.NoClientCert, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

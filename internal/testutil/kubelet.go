@@ -21,6 +21,7 @@ import (
 
 // Container is what a pod gives its program.
 type Container struct {
+	Image string
 	// Args follow the program's name.
 	Args []string
 	// Files holds the content of the mounted Secrets, by path.
@@ -121,7 +122,7 @@ func (k kubelet) run(outer context.Context, deployment *appsv1.Deployment) {
 
 func (k kubelet) container(ctx context.Context, namespace string, pod corev1.PodSpec) (Container, error) {
 	spec := pod.Containers[0]
-	c := Container{Files: map[string][]byte{}, Member: k.member, Namespace: namespace, ServiceAccount: pod.ServiceAccountName}
+	c := Container{Image: spec.Image, Files: map[string][]byte{}, Member: k.member, Namespace: namespace, ServiceAccount: pod.ServiceAccountName}
 	for _, arg := range slices.Concat(spec.Command, spec.Args)[1:] {
 		c.Args = append(c.Args, strings.ReplaceAll(arg, "$$", "$"))
 	}

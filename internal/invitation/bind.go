@@ -1,4 +1,4 @@
-package invite
+package invitation
 
 import (
 	"cmp"
@@ -21,21 +21,22 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// bind gives the cluster's rights to the user who is admitted, and shuts the earlier one out.
+// Bind gives the cluster's rights to the user who is admitted, and shuts the earlier one out.
 // Karmada's user name is shut out only by a rejoin, since its member may have left in good order.
-func (c *claim) bind(ctx context.Context) error {
-	previous, err := rebind(ctx, c.step, c.cluster, c.admits)
+func Bind(ctx context.Context, step *workflow.Step, removed agentuser.Removed, user string, rejoins bool) error {
+	cluster, _ := agentuser.Cluster(user)
+	previous, err := rebind(ctx, step, cluster, user)
 	if err != nil {
 		return err
 	}
 	// Where the bindings do not show the earlier user, as after a crash just here, only Karmada's name could come back.
-	previous = cmp.Or(previous, rbac.AgentUser(c.cluster))
-	if previous != c.admits && (c.rejoins || previous != rbac.AgentUser(c.cluster)) {
-		if err := agentuser.Remember(ctx, c.step, previous); err != nil {
+	previous = cmp.Or(previous, rbac.AgentUser(cluster))
+	if previous != user && (rejoins || previous != rbac.AgentUser(cluster)) {
+		if err := agentuser.Remember(ctx, step, previous); err != nil {
 			return err
 		}
 	}
-	return c.removed.Forget(ctx, c.step, c.cluster)
+	return removed.Forget(ctx, step, cluster)
 }
 
 // rebind gives a cluster's rights to this user alone, and returns the user who had them, if
