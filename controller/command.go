@@ -7,15 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
-	ctrlclient "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -23,38 +18,21 @@ import (
 
 const (
 	commandSuffix = "-register-command"
-	commandKey    = "command"
 	// readyTimeout bounds each of the three waits for a new token, within passTimeout.
 	readyTimeout = 30 * time.Second
 )
 
 // commandSecret is where a Karmada resource's register command goes on the host cluster.
 type commandSecret struct {
-	metav1.ObjectMeta
-	host     clients
+	ownedSecret
 	standing tokens.Standing
 	wanted   bool
 }
 
 func newCommandSecret(host clients, k *karmadaResource, wanted bool) *commandSecret {
-	owner := metav1.OwnerReference{APIVersion: karmadaKind.GroupVersion().String(), Kind: karmadaKind.Kind, Name: k.Name, UID: k.UID, Controller: ptr.To(true)}
 	sum := sha256.Sum256([]byte(k.Namespace + "/" + k.Name))
-	return &commandSecret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: k.Namespace, Name: k.Name + commandSuffix, OwnerReferences: []metav1.OwnerReference{owner}},
-		host:       host, wanted: wanted,
-		// Two resources that lead to one server must not delete each other's token.
-		standing: tokens.Standing{Name: fmt.Sprintf("controller-%x", sum[:4])},
-	}
-}
-
-// read returns nil if there is no such Secret. One that we did not make for this very resource is foreign.
-func (c *commandSecret) read(ctx context.Context) (secret *corev1.Secret, foreign bool, err error) {
-	secret, err = api.Find[*corev1.Secret](ctx, c.host.Interface, c.Namespace, c.Name)
-	if secret == nil {
-		return nil, false, err
-	}
-	owner := metav1.GetControllerOf(secret)
-	return secret, owner == nil || owner.UID != c.OwnerReferences[0].UID, nil
+	// Two resources that lead to one server must not delete each other's token.
+	return &commandSecret{newOwnedSecret(host, k.reference(), commandSuffix), tokens.Standing{Name: fmt.Sprintf("controller-%x", sum[:4])}, wanted}
 }
 
 // keepCommand keeps a standing token and its command while they are wanted and
@@ -113,10 +91,9 @@ func (k *keeper) storeCommand(ctx context.Context, command bootstrap.Command, li
 	for _, warning := range doctor.TryCommand(ctx, command) {
 		k.warn(ctx, reasonWarning, "register command: "+warning)
 	}
-	secret := &corev1.Secret{ObjectMeta: k.command.ObjectMeta, Data: map[string][]byte{commandKey: []byte(line)}}
-	_, err := workflow.Run(ctx, k.command.host.Interface, []workflow.Task{workflow.Objects("register-command", secret).WithLabels(k.Recipe.ObjectLabels())})
+	err := k.command.store(ctx, line, k.Recipe.ObjectLabels())
 	if err == nil {
-		k.inform(ctx, reasonCommand, fmt.Sprintf("Secret %s has the register command of token %s", secret.Name, command.Token.ID()))
+		k.inform(ctx, reasonCommand, fmt.Sprintf("Secret %s has the register command of token %s", k.command.Name, command.Token.ID()))
 	}
 	return err
 }
@@ -137,9 +114,5 @@ func (k *keeper) dropCommand(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stored, foreign, err := k.command.read(ctx)
-	if stored == nil || foreign {
-		return err
-	}
-	return ctrlclient.IgnoreNotFound(api.Delete(ctx, k.command.host.Interface, stored))
+	return k.command.drop(ctx)
 }

@@ -13,7 +13,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -23,6 +25,9 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -40,6 +45,10 @@ type Controller struct {
 	// Operator makes the manager's server a host cluster, on which the controller
 	// serves every Karmada resource. Annotations such as [EndpointAnnotation] configure each.
 	Operator bool
+	// Members has the controller keep each cluster that a Member resource on the host cluster declares enrolled.
+	Members bool
+	// Host says where those are.
+	Host Host
 
 	// Recipe has the choices to enforce, and may be empty. The kubeconfig supplies
 	// the default endpoint and CA. Unless it or an admin has chosen a token approver,
@@ -54,6 +63,16 @@ type Controller struct {
 	// AnyCluster serves a server that is not a Karmada control plane. On an
 	// ordinary cluster, that overwrites its cluster-info.
 	AnyCluster bool
+}
+
+// Host is the cluster that holds the Member resources.
+type Host struct {
+	// Config is required unless the controller is an Operator, whose manager's server is the host cluster.
+	Config *rest.Config
+	// Namespaces are those whose Members are served. They are required unless the controller is an
+	// Operator, since whoever can write a Member in one of them can admit a cluster to the control plane.
+	// Under Operator a Member reaches only its own namespace's control planes, and the default is all.
+	Namespaces []string
 }
 
 // Validate returns every problem with c. The error matches workflow.ErrInvalid.
@@ -75,9 +94,12 @@ func (c Controller) Validate() error {
 	if c.Operator && len(recipe.Info.CA)+len(recipe.ClusterInfo.Default.CA) > 0 {
 		problems = append(problems, errors.New("CA: each Karmada has its own, so one cannot be named for all"))
 	}
+	for _, namespace := range c.Host.Namespaces {
+		problems = append(problems, dnslabel.Check("namespace", namespace))
+	}
 	tasks := append(bootstrap.Tasks(recipe), c.approver().Task())
-	if len(problems) > 0 {
-		tasks = append(tasks, workflow.Invalid("controller", errors.Join(problems...)))
+	if err := errors.Join(problems...); err != nil {
+		tasks = append(tasks, workflow.Invalid("controller", err))
 	}
 	return workflow.Validate(tasks)
 }
@@ -89,20 +111,27 @@ func (c Controller) SetupWithManager(mgr manager.Manager) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
+	if c.Members && !c.Operator && (c.Host.Config == nil || len(c.Host.Namespaces) == 0) {
+		return fmt.Errorf("%w: members: name the host cluster, and the namespaces whose Members may join this control plane", workflow.ErrInvalid)
+	}
 	registerMetrics()
 	server, err := connect(mgr.GetConfig())
 	if err != nil {
 		return err
 	}
 	events := newRecorder(server)
-	if c.Operator {
-		return setupOperator(mgr, c, server, events)
-	}
-	k, err := newKeeper(c, mgr.GetConfig(), reporter{events: events, about: clusterInfoReference})
+	declared, err := newMembers(c, mgr)
 	if err != nil {
 		return err
 	}
-	return errors.Join(addReadiness(mgr, k.ready), mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+	if c.Operator {
+		return setupOperator(mgr, c, server, events, declared)
+	}
+	k, err := newKeeper(c, mgr.GetConfig(), reporter{events: events, about: clusterInfoReference}, declared.notifier(types.NamespacedName{}))
+	if err != nil {
+		return err
+	}
+	return errors.Join(declared.addTo(mgr, k.only), addReadiness(mgr, name, k.ready), mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		k.run(klog.NewContext(ctx, mgr.GetLogger().WithName(name)))
 		k.end()
 		events().Shutdown()
@@ -131,6 +160,7 @@ func (c Controller) resync() time.Duration { return cmp.Or(c.Resync, defaultResy
 type clients struct {
 	kubernetes.Interface
 	metadata metadata.Interface
+	dynamic  dynamic.Interface
 	http     *http.Client
 }
 
@@ -150,12 +180,13 @@ func connect(config *rest.Config) (clients, error) {
 	}
 	typed, typedErr := kubernetes.NewForConfigAndClient(config, httpClient)
 	partial, partialErr := metadata.NewForConfigAndClient(config, httpClient)
-	return clients{typed, partial, httpClient}, cmp.Or(typedErr, partialErr)
+	untyped, untypedErr := dynamic.NewForConfigAndClient(config, httpClient)
+	return clients{typed, partial, untyped, httpClient}, cmp.Or(typedErr, partialErr, untypedErr)
 }
 
 // addReadiness counts a replica that waits for the Lease as ready, or no rolling update could end.
-func addReadiness(mgr manager.Manager, ready func() error) error {
-	return mgr.AddReadyzCheck(name, func(*http.Request) error {
+func addReadiness(mgr manager.Manager, check string, ready func() error) error {
+	return mgr.AddReadyzCheck(check, func(*http.Request) error {
 		select {
 		case <-mgr.Elected():
 			return ready()
@@ -168,6 +199,7 @@ func addReadiness(mgr manager.Manager, ready func() error) error {
 // Permissions returns the rights that the controller needs on its manager's
 // server; rbac.Grant turns them into RBAC. Under Operator that is the host
 // cluster, and each control plane is reached as its admin. opts.Config may be nil.
+// Members without Operator also take rights on Host: those of an Operator, but for Karmada resources and the Lease.
 func (c Controller) Permissions(opts RunOptions) ([]workflow.Permission, error) {
 	if err := c.validateWith(opts); err != nil {
 		return nil, err
@@ -186,15 +218,15 @@ func (c Controller) Permissions(opts RunOptions) ([]workflow.Permission, error) 
 		add(workflow.Ref{Resource: "events", Namespace: leases.Namespace}, "create patch")
 	}
 	if c.Operator {
-		namespaces := opts.Namespaces
-		if len(namespaces) == 0 {
-			namespaces = []string{metav1.NamespaceAll}
-		}
-		for _, namespace := range namespaces {
+		for _, namespace := range orAll(opts.Namespaces) {
 			add(workflow.Ref{Group: karmada.OperatorGroup, Resource: "karmadas", Namespace: namespace}, "list watch")
 			add(workflow.Ref{Resource: "events", Namespace: namespace}, "create patch")
-			// The last three are for the register command alone.
+			// The last three are for the commands of register and join alone.
 			add(workflow.Ref{Resource: "secrets", Namespace: namespace}, "get watch create update delete")
+			if c.Members {
+				add(workflow.Ref{Group: MemberGroup, Resource: memberResources.Resource, Namespace: namespace}, "get watch")
+				add(workflow.Ref{Group: MemberGroup, Resource: memberResources.Resource + "/status", Namespace: namespace}, "patch")
+			}
 		}
 		return all, nil
 	}
@@ -206,6 +238,12 @@ func (c Controller) Permissions(opts RunOptions) ([]workflow.Permission, error) 
 	}
 	add(workflow.Ref{Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: clusterInfoReference.Name}, "watch")
 	add(tokenSecrets, "list watch")
+	add(clusters.Ref(""), "watch")
+	// No Role can be put in the heartbeats' namespace before it exists.
+	add(workflow.Ref{Group: heartbeatLeases.Group, Resource: heartbeatLeases.Resource}, "watch")
+	if c.Members {
+		all = append(all, fleet.EnrollPermissions()...)
+	}
 	add(workflow.Ref{Resource: "events", Namespace: clusterInfoReference.Namespace}, "create patch")
 	all = slices.Concat(all, recipe, others, invite.ApproverPermissions(c.Recipe.ClusterNamespace))
 	slices.SortFunc(all, func(a, b workflow.Permission) int { return strings.Compare(a.String(), b.String()) })

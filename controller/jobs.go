@@ -97,9 +97,11 @@ func (k *keeper) measureExpiry(ctx context.Context) error {
 		return err
 	}
 	var agents, cas []int64
+	byMember := make(map[string]time.Time, len(members))
 	for _, member := range members {
-		agents = append(agents, member.Certificate.NotAfter.Unix())
+		agents, byMember[member.Name] = append(agents, member.Certificate.NotAfter.Unix()), member.Certificate.NotAfter
 	}
+	k.health.setExpiries(byMember)
 	k.expires("agent", agents)
 
 	// A cluster-info that is missing or damaged is for the recipe to report, and its repair brings us back.

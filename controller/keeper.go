@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -46,6 +47,9 @@ type keeper struct {
 	reporter
 	// command is nil unless the control plane has a Karmada resource.
 	command *commandSecret
+	health  *health
+	// notify is told of each cluster whose readiness or invitation has changed.
+	notify func(cluster string)
 
 	queue   workqueue.TypedRateLimitingInterface[job]
 	limiter flowcontrol.RateLimiter
@@ -57,7 +61,7 @@ type keeper struct {
 	lastChoices choices.Values
 }
 
-func newKeeper(c Controller, config *rest.Config, r reporter) (*keeper, error) {
+func newKeeper(c Controller, config *rest.Config, r reporter, notify func(string)) (*keeper, error) {
 	server, err := connect(config)
 	if err != nil {
 		return nil, err
@@ -67,7 +71,7 @@ func newKeeper(c Controller, config *rest.Config, r reporter) (*keeper, error) {
 		return nil, err
 	}
 	k := &keeper{
-		Controller: c.withDefault(own), clients: server, reporter: r, checked: make(chan struct{}),
+		Controller: c.withDefault(own), clients: server, reporter: r, health: newHealth(), notify: notify, checked: make(chan struct{}),
 		limiter: flowcontrol.NewTokenBucketRateLimiter(passesPerSecond, passBurst),
 	}
 	k.outcome.Store(&errNoPass)
@@ -76,6 +80,14 @@ func newKeeper(c Controller, config *rest.Config, r reporter) (*keeper, error) {
 
 func (k *keeper) ready() error { return *k.outcome.Load() }
 
+// only is the lookup of a controller that has k alone.
+func (k *keeper) only(plane types.NamespacedName) (*keeper, error) {
+	if plane.Name != "" {
+		return nil, fmt.Errorf("%w: spec.controlPlane: this controller has one control plane, so leave it out", workflow.ErrInvalid)
+	}
+	return k, nil
+}
+
 // run returns when ctx has ended and all work has stopped. It outlives every failure.
 func (k *keeper) run(ctx context.Context) {
 	// The queue tries again too, and a failure is reported only once a pass has ended.
@@ -83,6 +95,8 @@ func (k *keeper) run(ctx context.Context) {
 	k.queue = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[job](firstRetry, lastRetry))
 	passes := map[job]func(context.Context) error{recipeJob: k.ensure, commandJob: k.keepCommand, pruneJob: k.prune, expiryJob: k.measureExpiry}
 	k.begin()
+	fleets.Store(k.id, k.health)
+	defer fleets.CompareAndDelete(k.id, k.health)
 	k.queue.Add(recipeJob)
 
 	var running sync.WaitGroup

@@ -34,7 +34,9 @@ var (
 	}, []string{planeLabel, "certificate"})
 )
 
-var registerMetrics = sync.OnceFunc(func() { metrics.Registry.MustRegister(passCount, repairs, decisions, readiness, nearestExpiry) })
+var registerMetrics = sync.OnceFunc(func() {
+	metrics.Registry.MustRegister(passCount, repairs, decisions, readiness, nearestExpiry, &fleets)
+})
 
 // begin makes the series that an alert would look for, so that their first rise shows.
 func (r reporter) begin() {

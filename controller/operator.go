@@ -40,6 +40,9 @@ type operator struct {
 	log      klog.Logger
 	queue    workqueue.TypedRateLimitingInterface[reconcile.Request]
 	synced   atomic.Bool
+	// declared is nil unless Members are served. keepers holds the keeper of each plane for them, and needs no lock.
+	declared *members
+	keepers  sync.Map
 
 	// mu is held for a whole Reconcile, and for the last stop.
 	mu      sync.Mutex
@@ -53,8 +56,8 @@ func newKarmada() *unstructured.Unstructured {
 	return obj
 }
 
-func setupOperator(mgr manager.Manager, c Controller, host clients, events recorder) error {
-	o := &operator{Controller: c, host: host, karmadas: mgr.GetCache(), events: events, log: mgr.GetLogger().WithName(name), planes: map[types.NamespacedName]*plane{}}
+func setupOperator(mgr manager.Manager, c Controller, host clients, events recorder, declared *members) error {
+	o := &operator{Controller: c, host: host, karmadas: mgr.GetCache(), events: events, declared: declared, log: mgr.GetLogger().WithName(name), planes: map[types.NamespacedName]*plane{}}
 	// A process may make a second manager after its first has ended, with the same name.
 	err := builder.ControllerManagedBy(mgr).Named(name).For(newKarmada()).
 		WatchesRawSource(ctrlsource.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
@@ -64,7 +67,7 @@ func setupOperator(mgr manager.Manager, c Controller, host clients, events recor
 		WithOptions(ctrlcontroller.Options{
 			SkipNameValidation: ptr.To(true), RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, lastRetry),
 		}).Complete(o)
-	return errors.Join(err, mgr.Add(o), addReadiness(mgr, func() error {
+	return errors.Join(err, mgr.Add(o), declared.addTo(mgr, o.keeperOf), addReadiness(mgr, name, func() error {
 		if !o.synced.Load() {
 			return errors.New("the Karmada resources have not been listed")
 		}
@@ -108,6 +111,7 @@ func (o *operator) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if p := o.planes[request.NamespacedName]; p != nil && (gone || p.uid != k.UID) {
 		p.stop()
 		delete(o.planes, request.NamespacedName)
+		o.keepers.Delete(request.NamespacedName)
 		klog.FromContext(ctx).Info("No longer serving the control plane")
 	}
 	// karmada-operator unsets Ready for each change of spec, and members go on joining meanwhile.
@@ -182,6 +186,7 @@ func (o *operator) serve(ctx context.Context, request reconcile.Request, k *karm
 	}
 	p.stopKeeper()
 	p.inputs, p.stopKeeper = wanted, background(log, next.run)
+	o.keepers.Store(request.NamespacedName, next)
 	return nil
 }
 
@@ -192,11 +197,21 @@ func (o *operator) newKeeper(k *karmadaResource, chosen settings, kubeconfig []b
 	}
 	c := o.Controller
 	c.Recipe.Generator, c.Recipe.Info.Server = cmp.Or(chosen.generator, c.Recipe.Generator), chosen.endpoint
-	next, err := newKeeper(c, config, r)
+	next, err := newKeeper(c, config, r, o.declared.notifier(types.NamespacedName{Namespace: k.Namespace, Name: k.Name}))
 	if err == nil {
 		next.command = newCommandSecret(o.host, k, chosen.registerCommand)
 	}
 	return next, err
+}
+
+func (o *operator) keeperOf(plane types.NamespacedName) (*keeper, error) {
+	if plane.Name == "" {
+		return nil, fmt.Errorf("%w: spec.controlPlane: missing: name a Karmada in this namespace", workflow.ErrInvalid)
+	}
+	if k, served := o.keepers.Load(plane); served {
+		return k.(*keeper), nil
+	}
+	return nil, fmt.Errorf("%w: the Karmada %s does not exist, is not Ready yet, is ignored or is misconfigured", errNoPlane, plane)
 }
 
 func (p *plane) stop() {

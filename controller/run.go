@@ -88,6 +88,9 @@ func (c Controller) Run(ctx context.Context, opts RunOptions) error {
 	if opts.Config == nil {
 		return fmt.Errorf("%w: the options have no Config", workflow.ErrInvalid)
 	}
+	if len(c.Host.Namespaces) == 0 {
+		c.Host.Namespaces = opts.Namespaces
+	}
 	config, err := opts.Config()
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -50,7 +51,7 @@ func (c Controller) watched() map[workflow.Ref]sets.Set[string] {
 }
 
 func (k *keeper) sources() []source {
-	sources := []source{k.clusterInfoSource(), k.tokenSource()}
+	sources := []source{k.clusterInfoSource(), k.tokenSource(), k.clusterSource(), k.heartbeatSource()}
 	for ref, names := range k.watched() {
 		sources = append(sources, k.metadataSource(ref, func(_ watch.EventType, obj metav1.Object) {
 			if obj == nil || names.Has(obj.GetName()) {
@@ -94,6 +95,9 @@ func (k *keeper) tokenSource() source {
 			k.queue.Add(pruneJob)
 		} else if kind != watch.Deleted {
 			k.pruneAtExpiry(tokens.FromSecret(secret))
+		}
+		if ok && secret.Labels[invitation.ClusterLabel] != "" {
+			k.notify(secret.Labels[invitation.ClusterLabel])
 		}
 		if k.command != nil && (!ok || secret.Labels[tokens.StandingLabel] == k.command.standing.Name) {
 			k.queue.AddAfter(commandJob, settle)

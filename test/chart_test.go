@@ -1,7 +1,10 @@
 package test
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -10,11 +13,13 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/controller"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
@@ -77,7 +82,7 @@ func TestTheValuesOfTheJob(t *testing.T) {
 	tu.Equal(t, pod.Containers[0].Args, []string{"init", "--wait=1m30s", "--kubeconfig=/etc/karmada/kubeconfig", "--endpoint=[2001:db8::1]:5443", "--generator=none", "--label=team=a"})
 
 	// Null takes a default away, as `helm upgrade --reuse-values` does with those that are newer than the release.
-	const reused = "global: null\ncontroller: null\noperator: null\npodLabels: null\nextraArgs: null\nimagePullSecrets: null\ntokenApprover: null\nrestrictAgents: null"
+	const reused = "global: null\ncontroller: null\nmembers: null\nmonitoring: null\noperator: null\npodLabels: null\nextraArgs: null\nimagePullSecrets: null\ntokenApprover: null\nrestrictAgents: null"
 	tu.Equal(t, jobPod(t, reused).Containers[0].Args, jobPod(t, "").Containers[0].Args)
 
 	cp := tu.Shared(t)
@@ -136,6 +141,8 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"generator: confned": "generator", "mode: daemon": "mode", "mode: null": "mode", "generator: unused": "generator", "tokenApprover: us": "tokenApprover", "restrictAgents: maybe": "restrictAgents",
 		"endpiont: a": "endpiont", "wait: 4": "wait",
 		"operator: {namespaces: [A]}": "namespaces", "{mode: operator, endpoint: a}": controller.EndpointAnnotation, "kubeconfig: {secretName: ''}": "secretName",
+		"{mode: job, members: {enabled: true}}": "members.enabled needs", "{mode: operator, members: {namespaces: [a]}}": "set operator.namespaces",
+		"{monitoring: {alerts: true}, controller: {metricsPort: 0}}": "metricsPort",
 	} {
 		out, err := exec.CommandContext(t.Context(), tu.Binary(t, "helm"), template(t, values)...).CombinedOutput()
 		tu.Fails(t, err)
@@ -166,5 +173,57 @@ func TestTheChartGrantsExactlyWhatTheControllerAsksFor(t *testing.T) {
 	tu.Equal(t, granted("{mode: operator, operator: {namespaces: [a, b]}}"), asked("a", "b"))
 	tu.Equal(t, asked().Difference(granted("{mode: operator, operator: {registerCommands: false}}")), sets.New(
 		workflow.Permission{Verb: "create", Resource: "secrets"}, workflow.Permission{Verb: "update", Resource: "secrets"}, workflow.Permission{Verb: "delete", Resource: "secrets"}))
+	withMembers := controller.Controller{Operator: true, Members: true}
+	tu.Equal(t, granted("{mode: operator, members: {enabled: true}}"), sets.New(tu.Must(withMembers.Permissions(controller.RunOptions{LeaderElect: true, LeaseNamespace: "default"}))(t)...))
+	alone := slices.DeleteFunc(tu.Must(withMembers.Permissions(controller.RunOptions{Namespaces: []string{"default"}}))(t), func(p workflow.Permission) bool { return p.Resource == "karmadas" })
+	tu.Equal(t, granted("members: {enabled: true}"), sets.New(alone...))
 	tu.Equal(t, granted("mode: controller").Len()+granted("mode: job").Len(), 0)
+}
+
+// documentedMember returns the Member that the docs show.
+func documentedMember(t *testing.T) string {
+	return regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(string(tu.Must(os.ReadFile("../docs/enroll.md"))(t)))[1]
+}
+
+func TestTheChartsControllerEnrollsTheDocumentedMember(t *testing.T) {
+	tu.Versioned(t)
+	t.Parallel()
+	const values = "{members: {enabled: true}, controller: {bindAddress: 127.0.0.1, metricsPort: 0}}"
+	host := tu.SharedWith(t, tu.Options{NotKarmada: true, NoControllers: true})
+	host.Kubectl(t, tu.Run(t, "", tu.Binary(t, "helm"), template(t, values)...), "apply", "--validate=strict", "-f", "-")
+	plane, cluster := bootstraptest.NewServer(), bootstraptest.NewServer(bootstraptest.NotKarmada)
+	t.Cleanup(plane.Close)
+	t.Cleanup(cluster.Close)
+	tu.RunAgents(t, cluster.Config(), tu.StandInAgent)
+
+	pod := rendered[appsv1.Deployment](t, renderChart(t, values), "Deployment")[0].Spec.Template.Spec
+	tu.Equal(t, *pod.AutomountServiceAccountToken, true)
+	account := host.As(t, "system:serviceaccount:default:"+pod.ServiceAccountName)
+	tu.StartProcess(t, program(t), append(pod.Containers[0].Args, "--health-probe-bind-address=0",
+		"--kubeconfig", tu.File(t, "config", tu.Kubeconfig(t, plane.Config())), "--host-kubeconfig", tu.File(t, "host", tu.Kubeconfig(t, account)))...)
+
+	members := tu.NewMembers(t, host.Admin())
+	members.SetKubeconfig(t, "member1", cluster.Config())
+	host.Kubectl(t, documentedMember(t), "apply", "--validate=strict", "-f", "-")
+	host.Kubectl(t, "", "wait", "member/member1", "--for=condition=Ready", "--timeout=2m")
+	tu.Contains(t, strings.Join(strings.Fields(host.Kubectl(t, "", "get", "members")), " "), "member1 True True ClusterReady")
+
+	// The schema keeps every field, and the controller reads it.
+	members.Apply(t, "edge", `{clusterName: e1, endpoint: a.example, agent: {image: agent, namespace: agents, imagePullSecrets: [s], extraArgs: [--v], provider: p, region: r, zones: [z],
+		apiEndpoint: "https://e.example", apiProxy: "http://in.example", proxyURL: "http://out.example", resources: {requests: {cpu: 1}, limits: {memory: 1Gi}},
+		tolerations: [{key: k, operator: Equal, value: v, effect: NoExecute, tolerationSeconds: 1}]}}`)
+	members.Await(t, "edge", "Enrolled False Invited")
+	tu.Contains(t, string(tu.Must(host.Client.CoreV1().Secrets("default").Get(t.Context(), "edge-join-command", metav1.GetOptions{}))(t).Data["command"]),
+		"join a.example:443 ", "--cluster-name e1 --deploy --agent-image agent --namespace agents --image-pull-secret s --cluster-provider p --cluster-region r --cluster-zones z",
+		"https://e.example", "http://in.example", "http://out.example", "cpu=1", "memory=1Gi", "k=v:NoExecute:1", "--agent-arg --v")
+}
+
+func TestTheChartsMonitoringIsOptional(t *testing.T) {
+	t.Parallel()
+	objs := renderChart(t, "monitoring: {podMonitor: true, alerts: true, labels: {release: prometheus}}")
+	tu.Equal(t, len(renderChart(t, "")), 1)
+	tu.Equal(t, []string{objs[1].GetKind(), objs[2].GetKind(), objs[2].GetLabels()["release"]}, []string{"PodMonitor", "PrometheusRule", "prometheus"})
+	selector, _, _ := unstructured.NestedStringMap(objs[1].Object, "spec", "selector", "matchLabels")
+	tu.Equal(t, selector, rendered[appsv1.Deployment](t, objs, "Deployment")[0].Spec.Template.Labels)
+	tu.Contains(t, fmt.Sprint(objs[2].Object["spec"]), "karmada_bootstrap_member_ready == 0", "{{ $labels.member }}")
 }

@@ -22,12 +22,6 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
-// startController runs the command, and returns the address of its metrics.
-func startController(b *testing.B, kubeconfig string, flags ...string) (*tu.Process, string) {
-	address := tu.FreeAddress(b)
-	return tu.StartProcess(b, program(b), append([]string{"controller", "--kubeconfig", kubeconfig, "--metrics-bind-address", address}, flags...)...), "http://" + address + "/metrics"
-}
-
 func reportPeak(b *testing.B, process *tu.Process) {
 	status := string(tu.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", process.PID())))(b))
 	b.ReportMetric(tu.Must(strconv.ParseFloat(tu.Flag(status, "VmHWM:"), 64))(b)*1024/1e6, "peak-MB")

@@ -16,6 +16,12 @@ import (
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 )
 
+// startController runs the command, and returns the address of its metrics.
+func startController(t testing.TB, kubeconfig string, flags ...string) (*tu.Process, string) {
+	address := tu.FreeAddress(t)
+	return tu.StartProcess(t, program(t), append([]string{"controller", "--kubeconfig", kubeconfig, "--metrics-bind-address", address}, flags...)...), "http://" + address + "/metrics"
+}
+
 func TestTheControllerCommandLogsJSONAndStopsCleanly(t *testing.T) {
 	t.Parallel()
 	server := bootstraptest.NewServer()
@@ -35,6 +41,7 @@ func TestTheControllerCommandLogsJSONAndStopsCleanly(t *testing.T) {
 
 	for flags, want := range map[string]string{
 		"--operator --endpoint=a.example": "karmada-bootstrap/endpoint", "--generator=some": "some", "--log-format=xml": "xml",
+		"--members --host-kubeconfig=" + kubeconfig: "the namespaces whose Members", "--host-kubeconfig=a": "needs --members",
 		"--watch-namespace=a": "host cluster", "--resync=-1s": "negative", "--max-cert-validity=1s": "1s", "--leader-elect-namespace=A": `"A"`,
 	} {
 		cmd := exec.CommandContext(t.Context(), program(t), append([]string{"controller", "--kubeconfig", kubeconfig}, strings.Fields(flags)...)...)

@@ -21,7 +21,7 @@ func TestGettingStarted(t *testing.T) {
 }
 
 // varying matches what differs from one run to the next: tokens, pins, the names of CSRs and CAs, times, ages, and a table's padding.
-var varying = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b|member1:[a-z0-9]{6}|sha256:\w+|member1-[a-z2-7]{10}|CN=\S+ \(key \w+\)|\d{4}-\d\d-\d\d[T0-9:Z]*|\b\d+s\b|  +`)
+var varying = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b|member1:[a-z0-9]{6}|sha256:\w+|member1-[a-z2-7]{10}|CN=\S+ \(key \w+\)|\d{4}-\d\d-\d\d[T0-9:Z]*|\b\d+[sd]\b|  +`)
 
 // followGuide runs the commands of docs/getting-started.md, and checks that each prints the lines that the page shows, in that order.
 func followGuide(t *testing.T, cp *tu.ControlPlane, memberKubeconfig string) {

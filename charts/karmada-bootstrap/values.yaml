@@ -58,6 +58,23 @@ operator:
   # false takes away the right to write Secrets, which only the register command needs.
   registerCommands: true
 
+# For controller and operator: keep the clusters that Member resources declare enrolled.
+members:
+  # This gives the pod rights on the host cluster: to read Members and Secrets, and to write a join command.
+  enabled: false
+  # For controller, the namespaces whose Members are served. Whoever can write a Member there can
+  # admit a cluster. The default is the release's namespace. For operator, see operator.namespaces.
+  namespaces: []
+  # false is for a second release on one host cluster. Uninstalling keeps the CRD and the Members.
+  installCRD: true
+
+# For controller and operator. Both need the Prometheus operator's CRDs.
+monitoring:
+  podMonitor: false
+  alerts: false
+  # Put on both, for the selectors of your Prometheus.
+  labels: {}
+
 resources:
   requests: {cpu: 10m, memory: 32Mi}
   limits: {memory: 256Mi}

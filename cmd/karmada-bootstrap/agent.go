@@ -95,14 +95,14 @@ func updateClusterFlag(cmd *cobra.Command, value *bool) {
 
 // agentFlags declares what add and remove share, and returns the function that runs their task.
 func agentFlags(cmd *cobra.Command, check func(string) error) func(args []string, task func(...string) workflow.Task) error {
-	conn, r, readClusters := karmadaFlags(cmd), runnerFlags(cmd), namesFlag(cmd, check)
+	conn, r, readClusters := karmadaFlags(cmd), runnerFlags(cmd), rowsFlag(cmd, check, false)
 	concurrency := cmd.Flags().Int("concurrency", 16, "most requests in flight")
 	return func(args []string, task func(...string) workflow.Task) error {
-		names, err := readClusters(args)
+		rows, err := readClusters(args)
 		if err != nil {
 			return err
 		}
-		return r.runOn(conn, task(names...), workflow.Concurrency(*concurrency))
+		return r.runOn(conn, task(namesOf(rows)...), workflow.Concurrency(*concurrency))
 	}
 }
 
@@ -116,6 +116,7 @@ type agentRow struct {
 	Heartbeat   *time.Time             `json:"heartbeat,omitempty"`
 	Invitation  *fleet.Invitation      `json:"invitation,omitempty"`
 	Certificate *fleet.Certificate     `json:"certificate,omitempty"`
+	Agent       *fleet.Agent           `json:"agent,omitempty"`
 }
 
 // unknown stands for what the caller may not read, or nobody has recorded.
@@ -136,7 +137,7 @@ func listAgents(cmd *cobra.Command, client kubernetes.Interface, f format) error
 	}
 	rows := []agentRow{}
 	for _, m := range members {
-		row := agentRow{m.Name, m.Rights, "absent", "", m.Heartbeat, m.Invitation, m.Certificate}
+		row := agentRow{m.Name, m.Rights, "absent", "", m.Heartbeat, m.Invitation, m.Certificate, m.Agent}
 		if m.Cluster != nil {
 			row.Cluster, row.Ready = "present", m.Cluster.Ready.Status
 		} else if unread[fleet.ClusterPart] != nil {
@@ -147,7 +148,10 @@ func listAgents(cmd *cobra.Command, client kubernetes.Interface, f format) error
 		}
 	}
 	header := []string{"NAME", "CLUSTER", "RIGHTS", "READY", "HEARTBEAT", "INVITATION", "CERT-EXPIRES", "CERT-ISSUER"}
-	return printList(cmd.OutOrStdout(), f, rows, header, func(row agentRow) []string { return row.cells(unread) })
+	if f == wideFormat {
+		header = append(header, "IMAGE", "ENDPOINT")
+	}
+	return printList(cmd.OutOrStdout(), f, rows, header, func(row agentRow) []string { return row.cells(unread)[:len(header)] })
 }
 
 // cells tells "none" from "unknown" by the parts that could not be listed.
@@ -173,15 +177,17 @@ func (r agentRow) cells(unread fleet.Unread) []string {
 		}
 	}
 	if c := r.Certificate; c != nil {
-		expires, issuer = c.NotAfter.UTC().Format(time.DateOnly), c.Issuer
-		if c.NotAfter.Before(time.Now()) {
-			expires += " (expired)"
-		}
+		expires, issuer = timeLeft(c.NotAfter), c.Issuer
 		if c.IssuerKeyID != "" {
 			issuer += fmt.Sprintf(" (key %.8s)", c.IssuerKeyID)
 		}
 	}
-	return []string{r.Name, r.Cluster, r.summary(), ready, heartbeat, invitation, expires, issuer}
+	agent := cmp.Or(r.Agent, &fleet.Agent{})
+	endpoint := cmp.Or(agent.Endpoint, unknown)
+	if agent.OwnEndpoint {
+		endpoint += " (own)"
+	}
+	return []string{r.Name, r.Cluster, r.summary(), ready, heartbeat, invitation, expires, issuer, cmp.Or(agent.Image, unknown), endpoint}
 }
 
 // summary is the column RIGHTS.

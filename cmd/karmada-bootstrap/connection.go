@@ -38,7 +38,9 @@ type connection struct {
 	as                  rest.ImpersonationConfig
 	// timeout is nil unless a flag limits requests.
 	timeout *time.Duration
-	cmd     *cobra.Command
+	// inPod is true if the default is the pod's service account alone, since $KUBECONFIG is another server's.
+	inPod bool
+	cmd   *cobra.Command
 }
 
 func connectionFlags(cmd *cobra.Command) *connection {
@@ -111,6 +113,13 @@ func (c *connection) config() (*rest.Config, error) {
 }
 
 func (c *connection) load() (*rest.Config, error) {
+	if c.inPod && !c.named() {
+		config, err := rest.InClusterConfig()
+		if errors.Is(err, rest.ErrNotInCluster) {
+			return nil, errors.New("this is no pod of the host cluster: pass --host-kubeconfig")
+		}
+		return config, err
+	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
 	merged, err := input.LoadKubeconfig(rules.GetLoadingPrecedence(), c.kubeconfig != "")

@@ -26,6 +26,9 @@ the others, the controller follows what the control plane has recorded.
 Unless an admin has chosen a token approver, the controller also approves plain tokens in
 Karmada's place, and denies a name that is taken. Registration then waits while it is down.
 
+With --members it keeps each cluster that a Member resource declares enrolled, as "enroll" does.
+Without --operator, that needs --watch-namespace: whoever can write a Member there can admit a cluster.
+
 With --operator the kubeconfig is the host cluster's, and every Karmada resource on it
 is served. These annotations of a Karmada configure it:
 
@@ -38,7 +41,10 @@ is served. These annotations of a Karmada configure it:
 	conn, addr, recipe := karmadaFlags(cmd), overrideFlags(cmd), recipeFlags(cmd, "the recorded one, else ")
 	c, opts, flags := controller.Controller{}, controller.RunOptions{Config: conn.config}, cmd.Flags()
 	flags.BoolVar(&c.Operator, "operator", false, "serve every Karmada resource on the host cluster")
-	listFlag(flags, &opts.Namespaces, "watch-namespace", "with --operator, a `namespace` to serve; may be repeated (default all)")
+	listFlag(flags, &opts.Namespaces, "watch-namespace", "a `namespace` of the host cluster to serve; may be repeated (default: with --operator, all)")
+	flags.BoolVar(&c.Members, "members", false, "enroll the clusters that Member resources on the host cluster declare")
+	host := &connection{cmd: cmd, inPod: true}
+	flags.StringVar(&host.kubeconfig, "host-kubeconfig", "", "with --members and no --operator, the host cluster's kubeconfig `file` (default: the pod's service account)")
 	flags.DurationVar(&c.MaxValidity, "max-cert-validity", 0, "deny a token's CSR that asks for a longer life (default: no limit)")
 	flags.DurationVar(&c.Resync, "resync", 0, "time between passes while nothing changes (default 10m)")
 	flags.BoolVar(&opts.LeaderElect, "leader-elect", false, "take turns with other replicas, through a Lease on the kubeconfig's server")
@@ -51,6 +57,15 @@ is served. These annotations of a Karmada configure it:
 		c.Recipe, c.AnyCluster = *recipe, conn.check.AnyCluster
 		c.Recipe.Info, err = addr.read()
 		err = errors.Join(err, logTo(cmd.ErrOrStderr(), *logFormat))
+		if err != nil {
+			return err
+		}
+		if c.Members && !c.Operator {
+			c.Host.Namespaces, opts.Namespaces = opts.Namespaces, nil
+			c.Host.Config, err = host.config()
+		} else if host.named() {
+			err = usagef("--host-kubeconfig needs --members, and no --operator")
+		}
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -48,6 +49,7 @@ func withHints(err error, hints ...hint) error {
 
 var (
 	rejoinHint        = hint{join.ErrRejected, "a certificate that has expired, or whose CA was dropped, needs `karmada-bootstrap invite NAME --rejoin --deploy --agent-image IMAGE` on the control plane"}
+	movedHint         = hint{route.ErrUnreachable, "if the control plane has a new address, run `karmada-bootstrap member renew --endpoint URL`"}
 	noCredentialsHint = hint{member.ErrNoCredentials, "check -n; `karmada-bootstrap join --deploy` or `karmada-bootstrap member deploy --from-file` stores them"}
 	notReadyHint      = hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says more"}
 )

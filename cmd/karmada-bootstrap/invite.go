@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
@@ -23,8 +25,8 @@ type inviter struct {
 	opts           invite.Options
 	agent          *deployInput
 	deploy, asJoin bool
-	// image goes in a register command.
-	image  string
+	// sites follow the names.
+	sites  []site
 	format format
 	runner *runner
 }
@@ -38,11 +40,13 @@ invitation of the name. "approve --watch" or the controller must be running when
 
 With --deploy, the command deploys an agent that renews its certificate, and waits until the
 cluster is Ready. Without, it is "karmadactl register" if the generator is confined, and
-otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.`,
+otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.
+
+--from-file reads the same table as "enroll", and has no use for its kubeconfigs and contexts.`,
 	}
 	i := &inviter{cmd: cmd, agent: deployFlags(cmd), runner: quietRunner(cmd)}
 	formatFlag(cmd, &i.format)
-	conn, flags, readClusters := karmadaFlags(cmd), cmd.Flags(), namesFlag(cmd, rbac.ValidateClusterName)
+	conn, flags, readClusters := karmadaFlags(cmd), cmd.Flags(), rowsFlag(cmd, rbac.ValidateClusterName, true)
 	flags.BoolVar(&i.deploy, "deploy", false, "print a command that also deploys the agent; needs --agent-image")
 	flags.DurationVar(&i.opts.TTL, "ttl", time.Hour, "how long the invitation is good for")
 	flags.BoolVar(&i.opts.Rejoin, "rejoin", false, "allow a name that is taken, for a member that was rebuilt or whose certificate expired")
@@ -53,11 +57,11 @@ otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.`,
 	updateClusterFlag(cmd, &i.opts.Agent.UpdateCluster)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		names, err := readClusters(args)
+		rows, err := readClusters(args)
 		if err != nil {
 			return err
 		}
-		if err := i.check(names); err != nil {
+		if err := i.check(rows); err != nil {
 			return withHints(usage(err), hint{member.ErrNoImage, "pass --agent-image"})
 		}
 		client, err := conn.karmadaClient()
@@ -70,7 +74,7 @@ otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.`,
 			printed = report
 			return i.deliver(invitations, report)
 		}
-		report, err := invite.CreateAll(cmd.Context(), client, i.opts, names, deliver, i.runner.options()...)
+		report, err := invite.CreateAll(cmd.Context(), client, i.opts, namesOf(rows), deliver, i.runner.options()...)
 		report.Entries, report.Warnings = report.Entries[len(printed.Entries):], report.Warnings[len(printed.Warnings):]
 		i.printReport(report)
 		return withHints(err,
@@ -82,21 +86,39 @@ otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.`,
 	return cmd
 }
 
-func (i *inviter) check(names []string) error {
+func (i *inviter) check(rows []row) (err error) {
 	if i.opts.TTL == 0 {
 		return errors.New("ttl: an invitation must expire")
 	}
-	agent, err := i.agent.options()
+	if _, err := i.agent.options(); err != nil {
+		return err
+	}
+	if err := i.agent.needDeploy("agent-image"); err != nil && !i.deploy {
+		return err
+	}
+	i.sites, err = sites(rows, i.cmd.Flag("from-file").Value.String(), site{}, i.agent)
 	if err != nil {
 		return err
 	}
-	i.image = agent.Image
-	if i.deploy {
-		i.opts.Deploy = &agent
-	} else if err := i.agent.needDeploy("agent-image"); err != nil {
-		return err
+	if i.agent.opts.APIEndpoint != "" && len(rows) > 1 {
+		return fmt.Errorf("member's endpoint: one address cannot be that of %d clusters; give it a column", len(rows))
 	}
-	return i.opts.Validate(names...)
+	for _, s := range i.sites {
+		unused := slices.DeleteFunc(s.agentFlags, func(flag string) bool { return i.deploy || flag == "agent-image" })
+		if len(unused) > 0 {
+			return fmt.Errorf("the column %s needs --deploy", unused[0])
+		}
+		if i.deploy && s.agent.Image == "" {
+			return fmt.Errorf("cluster %s: %w", s.name, member.ErrNoImage)
+		}
+	}
+	if i.deploy {
+		// This one stands for all. Each command gets its own arguments when it is printed.
+		first := i.sites[0].agent
+		first.APIEndpoint = ""
+		i.opts.Deploy = &first
+	}
+	return i.opts.Validate(namesOf(rows)...)
 }
 
 // invited is one item of invite's JSON. After a dry run it has only the cluster.
@@ -111,7 +133,11 @@ type invited struct {
 func (i *inviter) deliver(invitations []invite.Invitation, report workflow.Report) error {
 	items := make([]invited, len(invitations))
 	var lines bytes.Buffer
-	for n, invitation := range invitations {
+	for n := range invitations {
+		if err := i.tailor(&invitations[n].Command, i.sites[n]); err != nil {
+			return err
+		}
+		invitation := invitations[n]
 		items[n].Cluster = invitation.Command.ClusterName
 		if report.DryRun {
 			continue
@@ -126,7 +152,7 @@ func (i *inviter) deliver(invitations []invite.Invitation, report workflow.Repor
 
 	i.printReport(report)
 	if !report.DryRun {
-		// The commands differ only in name and token, so one trial speaks for all.
+		// One trial speaks for all the commands with that endpoint.
 		warn(i.cmd, doctor.TryCommand(i.cmd.Context(), invitations[0].Command)...)
 	}
 	i.printNotices(invitations)
@@ -160,9 +186,20 @@ func (i *inviter) registers(invitation invite.Invitation) bool {
 	return invitation.Register && !i.asJoin
 }
 
+// tailor gives a command what its row says.
+func (i *inviter) tailor(command *bootstrap.Command, s site) (err error) {
+	command.Info.Server, command.AgentImage = cmp.Or(s.endpoint, command.Info.Server), s.agent.Image
+	if i.deploy {
+		command.JoinArgs, err = s.agent.JoinArgs()
+	}
+	if i.deploy && s.agent.Image != i.opts.Deploy.Image {
+		warn(i.cmd, s.agent.Warnings()...)
+	}
+	return err
+}
+
 func (i *inviter) line(invitation invite.Invitation) (string, error) {
 	if i.registers(invitation) {
-		invitation.Command.AgentImage = i.image
 		return invitation.Command.Register()
 	}
 	return invitation.Command.Join()
@@ -178,7 +215,7 @@ func (i *inviter) printNotices(invitations []invite.Invitation) {
 		return
 	}
 	i.cmd.PrintErrln("note: this certificate will not renew, since the command only writes it to " + defaultOutput + cure)
-	if i.image != "" {
+	if i.sites[0].agent.Image != "" {
 		i.cmd.PrintErrln("note: --agent-image has no effect on this command without --deploy")
 	}
 	if i.opts.Rejoin {

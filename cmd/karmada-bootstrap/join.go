@@ -38,7 +38,8 @@ func joinCommand() *cobra.Command {
 		Short: "On a member, turn a token into a Ready member, or into the agent's kubeconfig",
 		Long: `Verify the control plane, obtain the agent's certificate, and prove that it works.
 With --deploy, store it on the member that --kubeconfig names, deploy karmada-agent,
-and wait until the Cluster is Ready. Otherwise write it to the outputs that are named,
+and wait until the Cluster is Ready; on a cluster that has already joined under that name,
+this uses no token and succeeds. Without --deploy, write it to the outputs that are named,
 or if none is, to ` + defaultOutput + ` in the working folder.
 
 All that can be checked is checked before the token is used. The agent's rights come
@@ -89,6 +90,9 @@ still written and the exit code is 1.`,
 }
 
 func (j *joinInput) withHints(err error) error {
+	if errors.Is(err, member.ErrJoined) {
+		return withHints(withMemberHints(err, j.opts.ClusterName, ""), hint{join.ErrRejected, "pass --overwrite to use the token"})
+	}
 	return withHints(withMemberHints(err, j.opts.ClusterName, ""),
 		hint{join.ErrUnproven, "once that is mended, the saved kubeconfig works with no new token, also for `karmada-bootstrap member deploy --from-file`"})
 }
@@ -99,8 +103,7 @@ func (j *joinInput) deployAgent(agent member.Options) error {
 		return err
 	}
 	task := member.Join(member.JoinOptions{Join: j.opts, Agent: agent, Outputs: j.out, Wait: j.wait})
-	err = quietRunner(j.cmd).run(client, []workflow.Task{task})
-	return withHints(err, hint{join.ErrExists, "`karmada-bootstrap member deploy` finishes an earlier join, with no token"})
+	return quietRunner(j.cmd).run(client, []workflow.Task{task})
 }
 
 func (j *joinInput) write(ctx context.Context, agent member.Options) error {

@@ -39,7 +39,7 @@ func main() {
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := group("karmada-bootstrap", "Prepare a Karmada control plane for pull-mode members",
 		initCommand(), renderCommand(), removeCommand(), choicesCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
-		doctorCommand(), inviteCommand(), manifestsCommand(), approveCommand(), controllerCommand(), joinCommand(), memberCommand(), ocmCommand(), versionCommand())
+		enrollCommand(), doctorCommand(), inviteCommand(), manifestsCommand(), approveCommand(), controllerCommand(), joinCommand(), memberCommand(), ocmCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
 	root.SetIn(input.Interruptible(ctx, stdin))

@@ -84,7 +84,7 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 		"token " + token:                   "unknown command",
 		"init extra":                       "extra",
 		"init --nonsense":                  "unknown flag",
-		"init -o xml":                      "want text or json",
+		"init -o xml":                      "want text, wide or json",
 		"init --endpoint http://a.example": "not https",
 		"init --context typo":              `context "typo" does not exist`,
 		"init --kubeconfig " + insecure:    "insecure-skip-tls-verify",
@@ -185,7 +185,7 @@ func TestEachCommandRunsWithItsPrintedPermissions(t *testing.T) {
 		return " --kubeconfig " + tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, user)))
 	}
 	tu.Contains(t, call(t, 1, "init --kubeconfig", tu.File(t, "config", tu.Kubeconfig(t, cp.As(t, "nobody")))).stderr, "list nodes", "grant the caller")
-	tu.Contains(t, call(t, 2, "permissions --user a --for join").stderr, "want init, invite")
+	tu.Contains(t, call(t, 2, "permissions --user a --for join").stderr, "want init, enroll, invite")
 	tu.Contains(t, call(t, 2, "permissions --user a --probe").stderr, "--probe is for doctor")
 
 	installer := as("installer", "--tokens")

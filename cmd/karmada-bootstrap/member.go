@@ -25,13 +25,15 @@ func memberRenewCommand() *cobra.Command {
 		Short: "Give the agent a new certificate and the published CAs",
 		Long: `With the agent's own credentials, get a new certificate and the CAs in cluster-info.
 Prove them, store them, restart the agent, and wait until the Cluster is Ready.
-Use it for agents too old to renew themselves, and to rotate the control plane's CA.`,
+Use it for agents too old to renew themselves, and to rotate the control plane's CA.
+With --endpoint it moves the agent to another address of the control plane.`,
 	}
 	var opts member.RenewOptions
 	conn, r := connectionFlags(cmd), runnerFlags(cmd)
 	agentNamespaceFlag(cmd.Flags(), &opts.Namespace)
 	validityFlags(cmd, &opts.Renew.Validity, &opts.Renew.Timeout)
 	agentWaitFlag(cmd, &opts.Wait)
+	cmd.Flags().StringVar(&opts.Renew.Endpoint, "endpoint", "", "the control plane's new `URL`; unless it is the published one, the member keeps it as its own")
 	caFile := cmd.Flags().String("ca-file", "", "PEM `file` of the control plane's CAs, in place of those in cluster-info")
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
@@ -42,7 +44,7 @@ Use it for agents too old to renew themselves, and to rotate the control plane's
 			}
 		}
 		opts.Renew.Progress = progressTo(cmd)
-		return withHints(runOnMember(conn, r, opts.Namespace, member.Renew(opts)), rejoinHint, noCredentialsHint, notReadyHint)
+		return withHints(runOnMember(conn, r, opts.Namespace, member.Renew(opts)), movedHint, rejoinHint, noCredentialsHint, notReadyHint)
 	}
 	return cmd
 }
@@ -126,7 +128,7 @@ keeps the agent's value; "" empties a list.`,
 			opts.Credentials = &creds
 		}
 		opts.Progress = progressTo(cmd)
-		return withHints(runOnMember(conn, r, opts.Agent.Namespace, member.Deploy(opts)), rejoinHint, noCredentialsHint, notReadyHint)
+		return withHints(runOnMember(conn, r, opts.Agent.Namespace, member.Deploy(opts)), movedHint, rejoinHint, noCredentialsHint, notReadyHint)
 	}
 	return cmd
 }

@@ -97,7 +97,7 @@ func TestFromAnInvitationToLeaving(t *testing.T) {
 	got := call(t, 0, line+onMember)
 	tu.Contains(t, got.stderr, "and will renew\n", "cluster a is Ready", "Deployment karmada-system/karmada-agent created")
 	tu.Equal(t, got.stdout, "")
-	tu.Contains(t, call(t, 1, line+onMember).stderr, "--overwrite", "member deploy")
+	tu.Contains(t, call(t, 0, line+onMember).stderr, "has already joined as a", "cluster a is Ready", "\n5 unchanged")
 
 	tu.Equal(t, decode[workflow.Report](t, call(t, 0, "member deploy -o json"+onMember).stdout).Changed(), false)
 	tu.Contains(t, call(t, 0, "member deploy --agent-image agent:latest"+onMember).stderr, "whether it renews is unknown")

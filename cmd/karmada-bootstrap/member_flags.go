@@ -28,6 +28,19 @@ type deployInput struct {
 
 // deployFlags declares them, with --agent-image and --namespace, but not the cluster's name or namespace.
 func deployFlags(cmd *cobra.Command) *deployInput {
+	d := newDeployInput()
+	cmd.Flags().AddFlagSet(d.flags)
+	return d
+}
+
+// copy has d's values as its defaults, so that setting a list replaces it.
+func (d *deployInput) copy() *deployInput {
+	c := newDeployInput()
+	c.opts, c.requests, c.limits, c.tolerations = d.opts, d.requests, d.limits, d.tolerations
+	return c
+}
+
+func newDeployInput() *deployInput {
 	d := &deployInput{flags: pflag.NewFlagSet("agent", pflag.ContinueOnError)}
 	flags, o := d.flags, &d.opts
 	flags.StringVar(&o.Image, "agent-image", "", "`image` of karmada-agent, of the control plane's Karmada version")
@@ -43,7 +56,6 @@ func deployFlags(cmd *cobra.Command) *deployInput {
 	listFlag(flags, &d.limits, "agent-limits", "the agent's resource limits, as `memory=1Gi`")
 	flags.StringArrayVar(&d.tolerations, "agent-toleration", nil, "a taint that the agent tolerates, as `KEY[=VALUE][:EFFECT[:SECONDS]]`; the key * is every taint (repeatable)")
 	flags.StringArrayVar(&o.ExtraArgs, "agent-arg", nil, "another flag for karmada-agent, as `--NAME=VALUE` (repeatable)")
-	cmd.Flags().AddFlagSet(flags)
 	return d
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/textfile"
@@ -38,31 +39,50 @@ var (
 	errHeaderOrName = errors.New("this may be a header, a title or a cluster's name; keep one header (in a plain list, none) and nothing above it; give a cluster whose name is a heading as an argument")
 )
 
-// namesFlag declares --from-file, and returns the function that adds its names to the arguments.
-func namesFlag(cmd *cobra.Command, check func(string) error) func(args []string) ([]string, error) {
-	file := cmd.Flags().String("from-file", "", "read cluster names from this `file`: one a line, or a table with a name column; - for standard input")
-	return func(names []string) ([]string, error) {
+// rowsFlag declares --from-file, and returns the function that adds its rows to the arguments.
+// Only a command that has a use for a fleet's columns reads them.
+func rowsFlag(cmd *cobra.Command, check func(string) error, readsColumns bool) func(args []string) ([]row, error) {
+	file := cmd.Flags().String("from-file", "", "read the clusters from this `file`: one name a line, or a table with a name column; - for standard input")
+	return func(names []string) (rows []row, err error) {
 		if *file != "" {
 			data, err := readFile(cmd, *file, maxNamesMiB)
 			if err != nil {
 				return nil, usage(err)
 			}
-			more, err := parseNames(cmd, *file, data, check)
+			rows, err = parseRows(cmd, *file, data, check, readsColumns)
 			if err != nil {
 				return nil, usagef("%s: %w", *file, err)
 			}
-			names = slices.Concat(names, more)
 		}
-		if len(names) == 0 {
+		// A name that is also in the file has its row there.
+		names = slices.DeleteFunc(bulk.Distinct(names), func(name string) bool {
+			return slices.ContainsFunc(rows, func(r row) bool { return r.name == name })
+		})
+		if len(names)+len(rows) == 0 {
 			return nil, usagef("no cluster is named, in the arguments or in --from-file")
 		}
-		return names, nil
+		return append(rowsOf(names), rows...), nil
 	}
 }
 
-// parseNames reads one name a line, or the name column of a table. It skips blank rows,
-// repeats and comments, warns of what else it leaves, and refuses what can be read in two ways.
-func parseNames(cmd *cobra.Command, path string, data []byte, check func(string) error) ([]string, error) {
+func rowsOf(names []string) []row {
+	rows := make([]row, len(names))
+	for i, name := range names {
+		rows[i].name = name
+	}
+	return rows
+}
+
+func namesOf(rows []row) (names []string) {
+	for _, r := range rows {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+// parseRows reads one name a line, or a table. It skips blank rows, repeats and
+// comments, warns of what else it leaves, and refuses what can be read in two ways.
+func parseRows(cmd *cobra.Command, path string, data []byte, check func(string) error, readsColumns bool) ([]row, error) {
 	// Text that is pasted from a web page has no-break spaces.
 	text := indentedComment.ReplaceAllString(strings.ReplaceAll(string(textfile.Clean(data)), "\u00a0", " "), "#")
 	lines := strings.Split(text, "\n")
@@ -80,10 +100,12 @@ func parseNames(cmd *cobra.Command, path string, data []byte, check func(string)
 	reader.Comma, reader.Comment, reader.FieldsPerRecord, reader.TrimLeadingSpace = rune(cmp.Or(separator, ",")[0]), '#', -1, separator != "\t"
 
 	var (
-		names, unread []string
-		problems      []error
+		rows     []row
+		problems []error
+		// flags has the flag of each column that is read, and "" for the others.
+		unread, flags []string
 	)
-	seen, header, column := map[string]bool{}, []string{""}, 0
+	seen, header, column := map[string][]setting{}, []string{""}, 0
 	for {
 		cells, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -104,27 +126,39 @@ func parseNames(cmd *cobra.Command, path string, data []byte, check func(string)
 			err = errHeaderOrName
 		case line == top:
 			header = cells
-			// kubectl's other headings mean nothing to us, though karmadactl prints CLUSTER and PROXY_URL.
 			if separator != aligned {
-				column, err = nameColumn(cmd, header)
+				column, err = nameColumn(header)
 			}
-			unread = slices.Concat(unread, header[:column], header[column+1:])
+			// kubectl's other headings mean nothing to us, though karmadactl prints CLUSTER and PROXY_URL.
+			flags = make([]string, len(header))
+			if err == nil && (separator != aligned || !slices.Contains(header, "MODE") && !slices.Contains(header, "PROXY_URL")) {
+				flags, err = columnFlags(cmd, header, readsColumns)
+			}
+			for i, flag := range flags {
+				if flag == "" && i != column {
+					unread = append(unread, header[i])
+				}
+			}
+		case separator == aligned && len(cells) != len(header) && cmp.Or(flags...) != "":
+			err = errors.New("where spaces align a table, each row needs one word in every column; save it as CSV")
 		default:
-			var name string
-			name, err = nameIn(cells, header, column)
-			if err == nil && !seen[name] {
-				err = check(name)
-				seen[name], names = true, append(names, name)
+			r := row{settings: settingsIn(cells, flags)}
+			r.name, err = nameIn(cells, header, column)
+			if earlier, repeat := seen[r.name]; err == nil && !repeat {
+				err = check(r.name)
+				seen[r.name], rows = r.settings, append(rows, r)
+			} else if err == nil && !slices.Equal(earlier, r.settings) {
+				err = errors.New("an earlier row has this name, with other values")
 			}
 		}
-		if len(names) > maxNames {
+		if len(rows) > maxNames {
 			err = fmt.Errorf("more than the limit of %d names; split the file", maxNames)
 		}
 		if err != nil {
 			problems = append(problems, fmt.Errorf("line %d: %w", line, err))
 		}
 		// The rows mean nothing under a header that was refused.
-		if err != nil && (line <= top || len(problems) == maxProblems || len(names) > maxNames) {
+		if err != nil && (line <= top || len(problems) == maxProblems || len(rows) > maxNames) {
 			break
 		}
 	}
@@ -138,22 +172,15 @@ func parseNames(cmd *cobra.Command, path string, data []byte, check func(string)
 		}
 	}
 	if len(unread) > 0 {
-		cmd.PrintErrf("warning: --from-file gives only names; these titles or columns were not read: %.500s\n", redact.Tokens(fmt.Sprintf("%q", unread)))
+		cmd.PrintErrf("warning: these titles or columns of --from-file were not read: %.500s\n", redact.Tokens(fmt.Sprintf("%q", unread)))
 	}
-	return names, nil
+	return rows, nil
 }
 
-// nameColumn also refuses a column that is named as a flag, which would seem to set that flag for each row.
-func nameColumn(cmd *cobra.Command, header []string) (int, error) {
+func nameColumn(header []string) (int, error) {
 	column := slices.IndexFunc(header, isNameHeading)
 	if column < 0 || slices.ContainsFunc(header[column+1:], isNameHeading) {
 		return 0, errors.New(`exactly one column must be headed "name", "cluster" or "cluster name"; rename the others`)
-	}
-	for _, heading := range header {
-		flag := strings.Join(regexp.MustCompile(`[a-z0-9]+`).FindAllString(strings.ToLower(heading), -1), "-")
-		if cmd.Flags().Lookup(flag) != nil {
-			return 0, fmt.Errorf("a column cannot set --%s; delete or rename it, and pass the flag", flag)
-		}
 	}
 	return column, nil
 }

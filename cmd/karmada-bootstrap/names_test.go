@@ -37,10 +37,11 @@ func namesIn(t *testing.T, file, text string) ([]string, string, error) {
 	cmd.SetContext(t.Context())
 	cmd.SetErr(&stderr)
 	deployFlags(cmd)
-	read := namesFlag(cmd, rbac.ValidateClusterName)
+	cmd.Flags().Bool("rejoin", false, "")
+	read := rowsFlag(cmd, rbac.ValidateClusterName, true)
 	tu.Check(t, cmd.Flags().Set("from-file", tu.File(t, file, text)))
-	names, err := read(nil)
-	return names, stderr.String(), err
+	rows, err := read(nil)
+	return namesOf(rows), stderr.String(), err
 }
 
 func TestFilesOfNames(t *testing.T) {
@@ -83,7 +84,10 @@ func TestFilesOfNamesThatAreRefused(t *testing.T) {
 		{"Ticket,Name\n#4711,east-1\nOPS-2,west-2\n", "line 2: this may be a comment or a row"},
 		{"name,cluster\na,b\n", "line 1: exactly one column must be headed"},
 		{"owner,name\nsmith,john,a\n", "line 2: this row has more cells"},
-		{"name,Cluster_Zones\na,z1\n", "line 1: a column cannot set --cluster-zones"},
+		{"name,Rejoin\na,yes\n", "line 1: a column cannot set --rejoin"},
+		{"name,context,Member context\na,x,y\n", "line 1: two columns set --member-context"},
+		{"name,context\na,x\na,y\n", "line 3: an earlier row has this name"},
+		{"NAME  KUBECONFIG  CONTEXT\na                 x\n", "line 2: where spaces align a table"},
 		{many.String(), "limit of 20000 names"},
 		{strings.Repeat("\n", 4<<20+1), "limit of 4 MiB"},
 	} {
@@ -101,7 +105,7 @@ func TestWhatIsNotReadOfATableIsNamed(t *testing.T) {
 }
 
 func FuzzNames(f *testing.F) {
-	for _, text := range append(goodNames, "name\na", "a,b", "name,\"\n\"", "NAME MODE\na Push", "\x1b[2K\n", "name,\x1b\na") {
+	for _, text := range append(goodNames, "name\na", "a,b", "name,\"\n\"", "NAME MODE\na Push", "\x1b[2K\n", "name,\x1b\na", "name,context,agent-arg\na,b") {
 		f.Add([]byte(text), false)
 		f.Add([]byte(text), true)
 	}
@@ -109,15 +113,16 @@ func FuzzNames(f *testing.F) {
 		var shown strings.Builder
 		cmd := &cobra.Command{}
 		cmd.SetErr(&shown)
-		names, err := parseNames(cmd, map[bool]string{false: "names", true: "names.csv"}[isCSV], data, rbac.ValidateClusterName)
+		rows, err := parseRows(cmd, map[bool]string{false: "names", true: "names.csv"}[isCSV], data, rbac.ValidateClusterName, true)
+		names := namesOf(rows)
 		fmt.Fprint(&shown, err)
 		if text := shown.String(); len(text) > 20_000 || strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
 			t.Fatalf("the message is too long, or can steer a terminal: %.300q", text)
 		}
 		// What was read can be written under a header, and read again. That also checks each name, and that none repeats.
 		cmd.SetErr(io.Discard)
-		again, err := parseNames(cmd, "names", []byte(strings.Join(append([]string{"NAME"}, names...), "\ncluster.cluster.karmada.io/")), rbac.ValidateClusterName)
+		again, err := parseRows(cmd, "names", []byte(strings.Join(append([]string{"NAME"}, names...), "\ncluster.cluster.karmada.io/")), rbac.ValidateClusterName, true)
 		tu.Check(t, err)
-		tu.Equal(t, again, names)
+		tu.Equal(t, namesOf(again), names)
 	})
 }

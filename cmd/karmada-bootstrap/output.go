@@ -23,12 +23,13 @@ type format string
 
 const (
 	textFormat format = "text"
+	wideFormat format = "wide"
 	jsonFormat format = "json"
 )
 
 func formatFlag(cmd *cobra.Command, f *format) {
 	*f = textFormat
-	cmd.Flags().VarP(f, "output", "o", "output format: text or json")
+	cmd.Flags().VarP(f, "output", "o", "output format: text, wide or json")
 }
 
 func (f *format) String() string { return string(*f) }
@@ -36,8 +37,8 @@ func (*format) Type() string     { return "format" }
 
 func (f *format) Set(value string) error {
 	*f = format(value)
-	if *f != textFormat && *f != jsonFormat {
-		return errors.New("want text or json")
+	if *f != textFormat && *f != wideFormat && *f != jsonFormat {
+		return errors.New("want text, wide or json")
 	}
 	return nil
 }
@@ -114,3 +115,12 @@ func lister(cmd *cobra.Command, list func(*cobra.Command, kubernetes.Interface, 
 
 // humanDuration shows a negative time as none, since another machine's clock can be ahead of ours.
 func humanDuration(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
+
+// timeLeft shows when a certificate ends.
+func timeLeft(notAfter time.Time) string {
+	date := notAfter.UTC().Format(time.DateOnly)
+	if left := time.Until(notAfter); left > 0 {
+		return date + " (in " + humanDuration(left) + ")"
+	}
+	return date + " (expired)"
+}

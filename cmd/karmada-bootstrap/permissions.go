@@ -10,6 +10,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/controller"
 	"github.com/karmadabootstrap/karmada-bootstrap/doctor"
+	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -17,12 +18,12 @@ import (
 
 // caller holds the flags that say what a caller is to be allowed.
 type caller struct {
-	cfg                     *bootstrap.Config
-	command, leaseNamespace string
-	tokens, probe, operator bool
+	cfg                              *bootstrap.Config
+	command, leaseNamespace          string
+	tokens, probe, operator, members bool
 }
 
-var permittedCommands = []string{"init", "invite", "approve", "doctor", "remove", "controller"}
+var permittedCommands = []string{"init", "enroll", "invite", "approve", "doctor", "remove", "controller"}
 
 func permissionsCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -37,10 +38,11 @@ Each can read tokens or grant rights, so guard that caller's credentials as an a
 	flags.BoolVar(&c.tokens, "tokens", false, "add what the token commands and --print-register-command need")
 	flags.BoolVar(&c.probe, "probe", false, "for doctor, add what its --probe needs")
 	flags.BoolVar(&c.operator, "operator", false, "for controller, print the rights on the host cluster that its --operator needs")
+	flags.BoolVar(&c.members, "members", false, "for controller, add what its --members needs on that same server")
 	flags.StringVar(&c.leaseNamespace, "leader-elect-namespace", "", "for controller, add leader election in this `namespace`")
 	require(cmd, "user")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		for _, only := range [][2]string{{"probe", "doctor"}, {"operator", "controller"}, {"leader-elect-namespace", "controller"}} {
+		for _, only := range [][2]string{{"probe", "doctor"}, {"operator", "controller"}, {"members", "controller"}, {"leader-elect-namespace", "controller"}} {
 			if flags.Changed(only[0]) && c.command != only[1] {
 				return usagef("--%s is for %s; add --for %[2]s", only[0], only[1])
 			}
@@ -67,6 +69,8 @@ func (c *caller) needs() ([]workflow.Permission, error) {
 	switch c.command {
 	case "init":
 		return bootstrap.Permissions(*c.cfg)
+	case "enroll":
+		return fleet.EnrollPermissions(), nil
 	case "invite":
 		return invite.CreatePermissions(c.cfg.ClusterNamespace), nil
 	case "approve":
@@ -76,7 +80,7 @@ func (c *caller) needs() ([]workflow.Permission, error) {
 	case "remove":
 		return bootstrap.RemovePermissions(), nil
 	case "controller":
-		return controller.Controller{Operator: c.operator, Recipe: *c.cfg}.Permissions(controller.RunOptions{LeaderElect: c.leaseNamespace != "", LeaseNamespace: c.leaseNamespace})
+		return controller.Controller{Operator: c.operator, Members: c.members, Recipe: *c.cfg}.Permissions(controller.RunOptions{LeaderElect: c.leaseNamespace != "", LeaseNamespace: c.leaseNamespace})
 	}
 	return nil, usagef("--for %q: want %s", c.command, strings.Join(permittedCommands, ", "))
 }

@@ -19,11 +19,29 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}
 {{- end }}
 
+{{/* The namespaces of the host cluster that the controller serves, as JSON. "" is all of them. */}}
+{{- define "bootstrap.namespaces" -}}
+{{- if eq .Values.mode "operator" }}
+  {{- if (.Values.members).namespaces }}
+    {{- fail "members.namespaces does not apply to mode operator: set operator.namespaces" }}
+  {{- end }}
+  {{- .Values.operator.namespaces | default (list "") | toJson }}
+{{- else if (.Values.members).enabled }}
+  {{- .Values.members.namespaces | default (list .Release.Namespace) | toJson }}
+{{- else }}
+  {{- list | toJson }}
+{{- end }}
+{{- end }}
+
 {{/* The pod of the Job or of the Deployment. It takes the root as .root, and its first arguments as .args. */}}
 {{- define "bootstrap.pod" -}}
 {{- $values := .root.Values }}
 {{- $isJob := eq $values.mode "job" }}
 {{- $isOperator := eq $values.mode "operator" }}
+{{- $usesHost := or $isOperator (not (not ($values.members).enabled)) }}
+{{- if and $isJob $usesHost }}
+  {{- fail "members.enabled needs the mode controller or operator" }}
+{{- end }}
 {{- $args := .args }}
 {{- if and (not $isOperator) $values.kubeconfig.key }}
   {{- $args = append $args "--kubeconfig=/etc/karmada/kubeconfig" }}
@@ -52,11 +70,11 @@ spec:
   {{- if $isJob }}
   restartPolicy: Never
   {{- end }}
-  {{- if $isOperator }}
+  {{- if $usesHost }}
   serviceAccountName: {{ include "bootstrap.name" .root | quote }}
   {{- end }}
-  {{- /* The other two modes talk to Karmada alone, and get no credentials for the host cluster. */}}
-  automountServiceAccountToken: {{ $isOperator }}
+  {{- /* A pod that talks to Karmada alone gets no credentials for the host cluster. */}}
+  automountServiceAccountToken: {{ $usesHost }}
   securityContext:
     runAsNonRoot: true
     runAsUser: 65532

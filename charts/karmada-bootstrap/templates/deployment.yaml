@@ -9,9 +9,12 @@
 {{- end }}
 {{- if eq .Values.mode "operator" }}
   {{- $args = concat $args (list "--operator" (printf "--leader-elect-namespace=%s" .Release.Namespace)) }}
-  {{- range .Values.operator.namespaces }}
-    {{- $args = append $args (printf "--watch-namespace=%s" .) }}
-  {{- end }}
+{{- end }}
+{{- if (.Values.members).enabled }}
+  {{- $args = append $args "--members" }}
+{{- end }}
+{{- range include "bootstrap.namespaces" . | fromJsonArray | compact }}
+  {{- $args = append $args (printf "--watch-namespace=%s" .) }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment

@@ -18,15 +18,22 @@ subjects:
   - {kind: ServiceAccount, name: {{ include "bootstrap.name" $.root | quote }}, namespace: {{ $.root.Release.Namespace | quote }}}
 {{- else }}
 rules:
-  {{- include $.rules $.root | nindent 2 }}
+  {{- include $.rules $.root | trim | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}
 
 {{/* A test holds these two to controller.Permissions. */}}
-{{- define "bootstrap.operatorRules" -}}
+{{- define "bootstrap.hostRules" -}}
+{{- $members := (.Values.members).enabled }}
+{{- if eq .Values.mode "operator" }}
 - {apiGroups: [operator.karmada.io], resources: [karmadas], verbs: [list, watch]}
-- {apiGroups: [""], resources: [secrets], verbs: [get, watch{{ if .Values.operator.registerCommands }}, create, update, delete{{ end }}]}
+{{- end }}
+{{- if $members }}
+- {apiGroups: [karmada-bootstrap.karmadabootstrap.github.com], resources: [members], verbs: [get, watch]}
+- {apiGroups: [karmada-bootstrap.karmadabootstrap.github.com], resources: [members/status], verbs: [patch]}
+{{- end }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, watch{{ if or $members .Values.operator.registerCommands }}, create, update, delete{{ end }}]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
 
@@ -36,7 +43,8 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
 
-{{- if eq .Values.mode "operator" }}
+{{- $namespaces := include "bootstrap.namespaces" . | fromJsonArray }}
+{{- if $namespaces }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -46,8 +54,10 @@ metadata:
     {{- include "bootstrap.labels" . | nindent 4 }}
 {{- /* Releases of one name in two namespaces must not share a role. */}}
 {{- $name := printf "karmada-bootstrap:%s:%s" .Release.Namespace .Release.Name }}
+{{- if eq .Values.mode "operator" }}
 {{- include "bootstrap.grant" (dict "root" . "name" (printf "%s:lease" $name) "namespace" .Release.Namespace "rules" "bootstrap.leaseRules") }}
-{{- range .Values.operator.namespaces | default (list "") }}
-{{- include "bootstrap.grant" (dict "root" $ "name" $name "namespace" . "rules" "bootstrap.operatorRules") }}
+{{- end }}
+{{- range $namespaces }}
+{{- include "bootstrap.grant" (dict "root" $ "name" $name "namespace" . "rules" "bootstrap.hostRules") }}
 {{- end }}
 {{- end }}
