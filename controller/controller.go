@@ -70,7 +70,7 @@ type Host struct {
 	// Config is required unless the controller is an Operator, whose manager's server is the host cluster.
 	Config *rest.Config
 	// Namespaces are those whose Members are served. They are required unless the controller is an
-	// Operator, since whoever can write a Member in one of them can admit a cluster to the control plane.
+	// Operator, since whoever can write a Member in one of them is an admin of the fleet.
 	// Under Operator a Member reaches only its own namespace's control planes, and the default is all.
 	Namespaces []string
 }

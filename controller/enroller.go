@@ -121,7 +121,7 @@ func (e *enroller) run(ctx context.Context) {
 // needsPass tells news that an enrollment depends on from news that only changes the condition Ready.
 func (e *enroller) needsPass() bool {
 	latest := e.latestSecret.Load()
-	return latest != nil && *latest != e.usedSecret || slices.Contains([]string{"", reasonInvited, reasonInvalid}, e.enrolled.Reason)
+	return latest != nil && *latest != e.usedSecret || slices.Contains([]string{"", reasonInvited, reasonInvalid, reasonRefused}, e.enrolled.Reason)
 }
 
 // pass sets e.enrolled unless it fails, and may bring the next pass forward.
@@ -159,16 +159,20 @@ func (e *enroller) pass(ctx context.Context, next *time.Duration) error {
 		}
 	}
 	result, err := fleet.Enroll(ctx, k.Interface, opts)
-	// A removal is an admin's decision, which no Member undoes.
+	// No Member undoes a removal, or takes the name of a cluster that is alive.
 	if e.Spec.Rejoin && errors.Is(err, fleet.ErrTaken) {
+		if cluster, getErr := clusters.Get(ctx, k.Interface, opts.Cluster); getErr != nil || cluster.IsReady() {
+			return cmp.Or(getErr, fmt.Errorf("%w; the rejoin waits until that Cluster is no longer Ready", err))
+		}
 		opts.Rejoin = true
 		result, err = fleet.Enroll(ctx, k.Interface, opts)
 	}
 	writes := append(e.report.logged(ctx, result.ControlPlane), e.report.logged(ctx, result.Member)...)
-	if errors.Is(err, fleet.ErrNotJoined) {
-		return e.keepInvitation(ctx, k, next)
-	}
 	switch {
+	case errors.Is(err, fleet.ErrNotJoined):
+		return e.keepInvitation(ctx, k, next)
+	case errors.Is(err, rbac.ErrRemoved):
+		return errors.Join(err, e.dropInvitation(ctx))
 	case errors.Is(err, fleet.ErrUnreachable) && !hasSecret:
 		e.enrolled = condition(conditionEnrolled, metav1.ConditionTrue, reasonJoined, "the cluster has joined, and its agent is not kept up to date: "+err.Error())
 	case err != nil:

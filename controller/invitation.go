@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
-	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/invite"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -56,7 +55,7 @@ func (e *enroller) keepInvitation(ctx context.Context, k *keeper, next *time.Dur
 	}
 	command.ClusterName, command.JoinArgs, command.Info.Server = e.cluster(), args, cmp.Or(e.Spec.Endpoint, command.Info.Server)
 	if e.members.MaxValidity > 0 {
-		command.JoinArgs = append(args, "--cert-validity", e.members.MaxValidity.String())
+		command.JoinArgs = append(command.JoinArgs, "--cert-validity", e.members.MaxValidity.String())
 	}
 	line, err := command.Join()
 	if err == nil {
@@ -74,10 +73,6 @@ func (e *enroller) invitation(ctx context.Context, k *keeper) (invitation.Stored
 	}
 	if last := len(all) - 1; last >= 0 && all[last].Live(time.Now()) {
 		return all[last], nil
-	}
-	removed, err := agentuser.ReadRemoved(ctx, k.Interface)
-	if err != nil || removed.Has(e.cluster()) {
-		return invitation.Stored{}, cmp.Or(err, fmt.Errorf("cluster %s: %w", e.cluster(), rbac.ErrRemoved))
 	}
 	recorded, err := bootstrap.ReadChoices(ctx, k.Interface)
 	if err != nil {

@@ -90,6 +90,9 @@ func (m *fleetMember) add(csr *certificatesv1.CertificateSigningRequest) {
 		return
 	}
 	m.issued, m.stuck = csr, nil
+	if csr.Annotations[agentcsr.AgentAnnotation] == agentcsr.Unrecorded {
+		return
+	}
 	// Nothing records a certificate while our approver is not running.
 	if m.Certificate == nil || certs[0].NotBefore.After(m.Certificate.NotBefore) {
 		m.Certificate = &fleet.Certificate{User: certs[0].Subject.CommonName, NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
@@ -107,11 +110,14 @@ func (c *checker) checkAgents(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
-	var more []string
+	var more, unseen []string
 	pulling, described, worst := 0, 0, Warn
 	for _, m := range all.members {
 		if m.pulls() && !m.rights.Removed {
 			pulling++
+			if m.Agent == nil {
+				unseen = append(unseen, m.Name)
+			}
 		}
 		switch found := slices.Concat(c.misuse(ctx, m), c.health(ctx, all, m)).about(m.Name); {
 		case len(found) == 0:
@@ -129,8 +135,12 @@ func (c *checker) checkAgents(ctx context.Context, f *findings) error {
 	if len(more) > 0 {
 		f.add(worst, "karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), some(more, ", "))
 	}
+	caveat := ""
+	if len(unseen) > 0 {
+		caveat = "; whether these have the published endpoint and CAs is unknown, until enroll or member renew has served them: " + some(unseen, ", ")
+	}
 	if all.partial == nil {
-		f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights", pulling)
+		f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights%s", pulling, caveat)
 	}
 	return all.partial
 }

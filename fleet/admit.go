@@ -42,9 +42,6 @@ type standing struct {
 
 // judge decides as which user the cluster is a member, or refuses it. It writes nothing.
 func (e *enrollment) judge(ctx context.Context) error {
-	if err := e.readHolder(ctx); err != nil {
-		return err
-	}
 	own := e.live.Credentials.User
 	if !e.agentIsOurs() {
 		return fmt.Errorf("%w: it has this name, and nothing shows that it is this control plane's", member.ErrOtherAgent)

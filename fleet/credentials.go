@@ -18,7 +18,8 @@ import (
 // credentials returns those that the agent is to have. It proves whatever it changes, and issues a certificate if one is due.
 func (e *enrollment) credentials(ctx context.Context) (join.Credentials, error) {
 	live, next := e.live.Credentials, e.wanted()
-	sameRoute := next.Server == live.Server && next.ProxyURL == live.ProxyURL && slices.Equal(agentcsr.Fingerprints(next.CA), agentcsr.Fingerprints(live.CA))
+	sameAddress := next.Server == live.Server && next.ProxyURL == live.ProxyURL
+	sameRoute := sameAddress && slices.Equal(agentcsr.Fingerprints(next.CA), agentcsr.Fingerprints(live.CA))
 	if sameRoute {
 		next.CA = live.CA
 	}
@@ -29,14 +30,21 @@ func (e *enrollment) credentials(ctx context.Context) (join.Credentials, error) 
 		return next, nil
 	}
 
-	// prove lets a route pass that has not changed, since the member may have a way that this machine lacks.
+	if scope := (route.Route{Endpoint: next.Server}).Scope(); !sameAddress && (scope == route.InCluster || scope == route.Loopback) {
+		e.step.Warnf("%s is %s address, which an agent in another cluster cannot reach; publish another endpoint", next.Server, scope)
+	}
 	prove := func(creds join.Credentials) error {
 		err := creds.Prove(ctx)
-		if sameRoute && (errors.Is(err, route.ErrUnreachable) || errors.Is(err, route.ErrProxy)) && ctx.Err() == nil {
-			e.step.Warnf("the agent's route cannot be tried from here: %v", err)
+		if !sameAddress || !errors.Is(err, route.ErrUnreachable) && !errors.Is(err, route.ErrProxy) || ctx.Err() != nil {
+			return err
+		}
+		// The member may have a way that this machine lacks. New CAs must then prove themselves at the published endpoint.
+		e.step.Warnf("the agent's own route cannot be tried from here: %v", err)
+		if sameRoute {
 			return nil
 		}
-		return err
+		creds.Server, creds.ServerName, creds.ProxyURL = e.published.Info.Server, "", ""
+		return creds.Prove(ctx)
 	}
 	if why != "" {
 		next.User, next.Certificate = e.user, nil

@@ -156,6 +156,12 @@ func (e *enrollment) run(ctx context.Context, step *workflow.Step) error {
 	if err := e.readControlPlane(ctx); err != nil {
 		return err
 	}
+	if err := e.readHolder(ctx); err != nil {
+		return err
+	}
+	if e.removed.Has(e.Cluster) && !e.Rejoin {
+		return fmt.Errorf("cluster %s: %w", e.Cluster, rbac.ErrRemoved)
+	}
 	if err := e.readMember(ctx); err != nil {
 		return err
 	}
@@ -226,8 +232,11 @@ func (e *enrollment) readMember(ctx context.Context) (err error) {
 		return fmt.Errorf("cluster %s: %w", e.Cluster, ErrNotJoined)
 	case e.cluster.Spec.APIEndpoint == "" || e.cluster.Spec.ImpersonatorSecretRef == nil:
 		return fmt.Errorf("%w: its Cluster has no endpoint or no credentials for the cluster proxy", ErrUnreachable)
+	// A mistake in these would cut off the only way to mend it.
+	case cmp.Or(e.Agent.APIEndpoint, e.cluster.Spec.APIEndpoint) != e.cluster.Spec.APIEndpoint, cmp.Or(e.Agent.APIProxy, e.cluster.Spec.ProxyURL) != e.cluster.Spec.ProxyURL:
+		return fmt.Errorf("%w: the cluster proxy depends on the member's endpoint and proxy, so changing them takes the member's own kubeconfig", workflow.ErrInvalid)
 	default:
-		way = " through the cluster proxy"
+		way, e.Agent.APIEndpoint, e.Agent.APIProxy = " through the cluster proxy", e.cluster.Spec.APIEndpoint, e.cluster.Spec.ProxyURL
 		e.Member, err = clusters.Proxy(e.step.Client, e.Cluster)
 		if err != nil {
 			return err

@@ -47,7 +47,7 @@ func EnrollAll(ctx context.Context, client kubernetes.Interface, members []Enrol
 		workers.Go(func() error {
 			results[i] = Enrollment{Cluster: m.Cluster, Err: ErrNotTried}
 			if halted.Load() != nil || ctx.Err() != nil {
-				return nil
+				return ctx.Err()
 			}
 			result, err := Enroll(ctx, client, m, runOpts...)
 			results[i] = result
@@ -60,6 +60,7 @@ func EnrollAll(ctx context.Context, client kubernetes.Interface, members []Enrol
 			return nil
 		})
 	}
+	// Each member has its own error.
 	_ = workers.Wait()
 
 	var failed []string

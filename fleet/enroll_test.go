@@ -78,10 +78,8 @@ func (p plane) publish(endpoint string, moreCAs ...[]byte) {
 	p.run(clusterinfo.Publish(clusterinfo.Info{Server: endpoint, CA: slices.Concat(append(moreCAs, p.config.CAData)...)}, nil))
 }
 
-func (p plane) seen(name string) fleet.Member {
-	members := tu.Must(fleet.List(p.Context(), p))(p)
-	return members[slices.IndexFunc(members, func(m fleet.Member) bool { return m.Name == name })]
-}
+// seen returns what the control plane knows of its first member.
+func (p plane) seen() fleet.Member { return tu.Must(fleet.List(p.Context(), p))(p)[0] }
 
 // cluster is a would-be member of a plane.
 type cluster struct {
@@ -106,14 +104,14 @@ func (p plane) member(name string, program tu.Program) cluster {
 	return c
 }
 
-func (c cluster) try(opts fleet.EnrollOptions, runOpts ...workflow.Option) (fleet.Enrollment, error) {
+func (c cluster) try(opts fleet.EnrollOptions) (fleet.Enrollment, error) {
 	opts.Cluster, opts.Member = c.name, c.client
-	return fleet.Enroll(c.Context(), c.Interface, opts, runOpts...)
+	return fleet.Enroll(c.Context(), c.Interface, opts)
 }
 
-func (c cluster) enroll(opts fleet.EnrollOptions, runOpts ...workflow.Option) fleet.Enrollment {
+func (c cluster) enroll(opts fleet.EnrollOptions) fleet.Enrollment {
 	c.Helper()
-	return tu.Must(c.try(opts, runOpts...))(c)
+	return tu.Must(c.try(opts))(c)
 }
 
 // counted enrolls, and returns the requests of both sides.
@@ -189,7 +187,7 @@ func TestEnrollWorksInEveryModeWithNoToken(t *testing.T) {
 		tu.Contains(t, c.agent().Credentials.User, "system:karmada:agent:a:")
 		tu.Equal(t, len(tu.Must(tokens.List(t.Context(), p))(t)), 0)
 		c.isSettled(fleet.EnrollOptions{})
-		tu.Equal(t, []string{p.seen("a").Agent.Image, p.seen("a").Agent.Endpoint}, []string{image, p.config.Host})
+		tu.Equal(t, []string{p.seen().Agent.Image, p.seen().Agent.Endpoint}, []string{image, p.config.Host})
 	}
 }
 
@@ -216,10 +214,10 @@ func TestEnrollOnRealServers(t *testing.T) {
 	enroll(withImage)
 	enroll(fleet.EnrollOptions{Agent: member.Options{Image: newer, Region: "north"}})
 	before := c.agent().Deployment.Spec
-	_, err := c.counted(fleet.EnrollOptions{Agent: member.Options{Image: broken, Region: "south"}, Wait: short})
+	_, err := c.counted(fleet.EnrollOptions{Agent: member.Options{Image: broken, Region: "south", Provider: "acme"}, Wait: short})
 	tu.Fails(t, err, "put back as it was")
 	tu.Equal(t, c.agent().Deployment.Spec, before)
-	tu.Equal(t, c.spec("region"), "north")
+	tu.Equal(t, c.spec("region")+c.spec("provider"), "north")
 
 	user := c.agent().Credentials.User
 	for want, certificate := range map[string]tu.KeyPair{
@@ -257,8 +255,12 @@ func TestEnrollUpgradesAndKeepsWhatIsLeftOut(t *testing.T) {
 	after := c.agent()
 	before.Deployment.Spec.Template.Spec.Containers[0].Image = newer
 	tu.Equal(t, after.Deployment.Spec, before.Deployment.Spec)
-	tu.Equal(t, p.seen("a").Rights, &fleet.Rights{User: before.Credentials.User, ClusterNamespace: "theirs", UpdateCluster: true})
-	tu.Equal(t, p.seen("a").Agent.Image, newer)
+	tu.Equal(t, p.seen().Rights, &fleet.Rights{User: before.Credentials.User, ClusterNamespace: "theirs", UpdateCluster: true})
+	tu.Equal(t, p.seen().Agent.Image, newer)
+
+	c.enroll(fleet.EnrollOptions{Agent: member.Options{Zones: []string{}}, Wait: long})
+	tu.Omits(t, fmt.Sprint(tu.Must(p.clusters.Get(t.Context(), "a", metav1.GetOptions{}))(t).Object["spec"]), "n1")
+	tu.Equal(t, c.spec("region"), "north")
 }
 
 func TestEnrollRestoresRightsButNotWhereTheMemberSays(t *testing.T) {
@@ -274,7 +276,7 @@ func TestEnrollRestoresRightsButNotWhereTheMemberSays(t *testing.T) {
 	container.Command = append(container.Command, "--cluster-namespace=victim")
 	tu.Must(c.client.AppsV1().Deployments("karmada-system").Update(t.Context(), before.Deployment, metav1.UpdateOptions{}))(t)
 	c.enroll(fleet.EnrollOptions{Wait: long})
-	tu.Equal(t, []string{p.seen("a").Rights.ClusterNamespace, c.agent().Options.ClusterNamespace}, []string{"karmada-cluster", "karmada-cluster"})
+	tu.Equal(t, []string{p.seen().Rights.ClusterNamespace, c.agent().Options.ClusterNamespace}, []string{"karmada-cluster", "karmada-cluster"})
 
 	// Karmada deletes the execution namespace with the Cluster, and only an agent that starts makes a Cluster.
 	tu.Check(t, p.clusters.Delete(t.Context(), "a", metav1.DeleteOptions{}))
@@ -325,7 +327,7 @@ func TestAMoveThatThePodCannotFollowIsPutBackEvenByALaterRun(t *testing.T) {
 		return tu.StandInAgent(ctx, container)
 	})
 	before := c.agent()
-	p.publish(next)
+	p.publish(next, tu.NewCA(t).Cert)
 
 	ctx, kill := context.WithCancel(t.Context())
 	_, err := fleet.Enroll(ctx, p, fleet.EnrollOptions{Cluster: "a", Member: c.client, Wait: long, Progress: func(message string) {
@@ -342,7 +344,32 @@ func TestAMoveThatThePodCannotFollowIsPutBackEvenByALaterRun(t *testing.T) {
 	tu.Equal(t, after.Deployment.Spec, before.Deployment.Spec)
 	tu.Equal(t, tu.Must(after.Credentials.Kubeconfig())(t), tu.Must(before.Credentials.Kubeconfig())(t))
 	tu.Equal(t, c.secretKeys(), 1)
-	tu.Equal(t, p.seen("a").Agent.Endpoint, p.config.Host)
+	p.run(invite.Approver{}.Task())
+	tu.Equal(t, p.seen().Agent.Endpoint, p.config.Host)
+	tu.Equal(t, p.seen().Certificate.NotAfter, before.Credentials.Expires)
+}
+
+func TestAChangeThatWorkedIsNotUndoneByALaterFailure(t *testing.T) {
+	p := inMemory(t)
+	c := p.member("a", tu.StandInAgent)
+	ctx, kill := context.WithCancel(t.Context())
+	_, err := fleet.Enroll(ctx, p, fleet.EnrollOptions{Cluster: "a", Member: c.client, Agent: member.Options{Image: newer}, Wait: long, Progress: func(string) { kill() }})
+	tu.Fails(t, err, "canceled")
+	_, err = c.try(fleet.EnrollOptions{Agent: member.Options{Image: broken}, Wait: short})
+	tu.Fails(t, err, "put back")
+	tu.Equal(t, c.agent().Options.Image, newer)
+}
+
+func TestAMemberWhoseRouteCannotBeTriedFromHereGetsANewCA(t *testing.T) {
+	p := inMemory(t)
+	c, proxy := p.idle("a"), tu.NewProxy(t)
+	proxy.Allow(p.config.Host)
+	c.enroll(fleet.EnrollOptions{Agent: member.Options{Image: image, ProxyURL: proxy.URL.String()}})
+	proxy.Refuse()
+	next := tu.NewCA(t).Cert
+	p.publish(p.config.Host, next)
+	tu.Contains(t, c.enroll(fleet.EnrollOptions{}).ControlPlane.Warnings[0], "cannot be tried from here")
+	tu.Contains(t, string(c.agent().Credentials.CA), string(next))
 }
 
 func TestEnrollRefusesWhatIsAnothers(t *testing.T) {
@@ -421,22 +448,21 @@ func TestEnrollIsFinishedByRunningItAgain(t *testing.T) {
 		tu.Must(p.clusters.Create(p.Context(), tu.Unstructured(p, text), metav1.CreateOptions{}))(p)
 		return c
 	}
-	for name, begin := range map[string]func(plane) (c cluster, replaced *join.Credentials){
-		"new": func(p plane) (cluster, *join.Credentials) { return p.idle("a"), nil },
-		"rebuilt": func(p plane) (cluster, *join.Credentials) {
-			old := registered(p).agent().Credentials
-			return p.idle("a"), &old
-		},
-		"new CA": func(p plane) (cluster, *join.Credentials) {
-			defer p.publish(p.config.Host, tu.NewCA(p).Cert)
-			return registered(p), nil
-		},
-	} {
+	for _, name := range []string{"new", "rebuilt", "new CA"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			for last, finished := int32(1), false; !finished; last++ {
 				p := prepare(t, serve(t), bootstrap.Config{})
-				c, replaced := begin(p)
+				var replaced *join.Credentials
+				c := p.idle("a")
+				switch name {
+				case "rebuilt":
+					old := registered(p).agent().Credentials
+					replaced = &old
+				case "new CA":
+					c = registered(p)
+					p.publish(p.config.Host, tu.NewCA(t).Cert)
+				}
 				opts := fleet.EnrollOptions{Cluster: "a", Agent: member.Options{Image: newer}, Rejoin: replaced != nil}
 				// The run dies as its nth write arrives.
 				ctx, kill := context.WithCancel(t.Context())
@@ -456,7 +482,7 @@ func TestEnrollIsFinishedByRunningItAgain(t *testing.T) {
 				c.enroll(opts)
 				c.hasRights(true)
 				tu.Equal(t, tu.Must(c.counted(fleet.EnrollOptions{}))(t).Writes(), 0)
-				tu.Equal(t, p.seen("a").Rights, &fleet.Rights{User: c.agent().Credentials.User, ClusterNamespace: "karmada-cluster"})
+				tu.Equal(t, p.seen().Rights, &fleet.Rights{User: c.agent().Credentials.User, ClusterNamespace: "karmada-cluster"})
 				if replaced != nil {
 					tu.Equal(t, c.spec("id"), c.agent().ID)
 					tu.Contains(t, fmt.Sprint(tu.Must(p.RbacV1().ClusterRoles().Get(t.Context(), "karmada-bootstrap:removed-agents", metav1.GetOptions{}))(t).Rules), replaced.User)
@@ -497,6 +523,9 @@ func TestEnrollAllGoesThroughTheClusterProxyAndStopsAtABadUpgrade(t *testing.T) 
 		tu.Equal(t, members[name].agent().Options.Image, want)
 		tu.Equal(t, members[name].spec("apiEndpoint"), members[name].config.Host)
 	}
+
+	_, err := fleet.Enroll(t.Context(), client, fleet.EnrollOptions{Cluster: "c", Agent: member.Options{APIEndpoint: "https://typo.example"}})
+	tu.Fails(t, err, "the member's own kubeconfig")
 
 	// A Cluster's endpoint may lead to another cluster, or to a server that redirects.
 	ca := tu.NewCA(t)

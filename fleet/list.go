@@ -103,7 +103,7 @@ type Certificate struct {
 	Issuer string `json:"issuer"`
 	// IssuerKeyID is its authority key identifier in hex, if it has one. It tells apart CAs of one name.
 	IssuerKeyID string `json:"issuerKeyID,omitempty"`
-	// Requester is the user who asked for it: a token, for a renewal the agent, or an admin. It may be unknown.
+	// Requester is the user who asked for it: a token, or for a renewal the agent. It is empty if [Enroll] recorded it.
 	Requester string `json:"requester"`
 }
 

@@ -68,7 +68,7 @@ func TestARebuiltMemberGetsItsClusterWithLabelsAndTaints(t *testing.T) {
 		tu.Equal(t, p.getCluster("a"), before)
 		report := tu.Must(workflow.Run(t.Context(), approver, []workflow.Task{invite.Approver{}.Task()}))(t)
 		tu.Equal(t, report.Entries, dry.Entries)
-		tu.Contains(t, report.String(), `~ spec.id: "old" -> "new"`)
+		tu.Contains(t, report.String(), `~ its ID from "old" to "new"`)
 		tu.Equal(t, p.verdict(name), "Approved: the agent of a")
 
 		after := p.getCluster("a")

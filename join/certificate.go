@@ -83,7 +83,7 @@ func (c *Credentials) post(ctx context.Context, client kubernetes.Interface, opt
 
 // Issue returns c with a new key, and a certificate for c.User that it has not yet proven. The admin
 // of the control plane posts the CSR and approves it, so it needs no token, approver or earlier
-// certificate. The user gets no rights by it. A validity of zero is the default of [Options].
+// certificate. The user gets no rights by it, and no approver records it. A validity of zero is the default of [Options].
 func (c Credentials) Issue(ctx context.Context, admin kubernetes.Interface, validity time.Duration) (Credentials, error) {
 	opts, err := Options{Validity: validity}.withDefaults()
 	if err != nil {
@@ -93,6 +93,7 @@ func (c Credentials) Issue(ctx context.Context, admin kubernetes.Interface, vali
 	defer cancel()
 	csr, key, err := agentcsr.New(c.User, opts.Validity, opts.Timeout)
 	if err == nil {
+		csr.Annotations[agentcsr.AgentAnnotation] = agentcsr.Unrecorded
 		csr, err = agentcsr.Post(ctx, admin, csr)
 	}
 	if err == nil {

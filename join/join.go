@@ -32,8 +32,8 @@ const (
 
 // Options say where to join, and as whom. Pins or CA is required.
 type Options struct {
-	// Endpoint is dialled, and goes into the kubeconfig. If discovery finds that
-	// another is published, the member keeps this one as its own.
+	// Endpoint is dialled, and goes into the kubeconfig. If another
+	// is published, the member keeps this one as its own.
 	Endpoint    string
 	Token       tokens.Token
 	ClusterName string
@@ -110,7 +110,12 @@ func Run(ctx context.Context, opts Options) (Credentials, error) {
 	if err := creds.obtainAs(ctx, config, opts); err != nil {
 		return Credentials{}, err
 	}
-	return creds.Verify(ctx)
+	creds, err = creds.Verify(ctx)
+	if len(opts.CA) > 0 {
+		// With no discovery, what is published is known only now.
+		creds.choose(opts.Endpoint, opts.Progress)
+	}
+	return creds, err
 }
 
 // Validate returns every problem with o. The error matches workflow.ErrInvalid.

@@ -61,6 +61,7 @@ func TestParseKubeconfig(t *testing.T) {
 	creds := tu.Must(join.ParseKubeconfig(kubeconfig(agent, asIs)))(t)
 	tu.Equal(t, creds.ClusterName, "a")
 	creds.ClusterNamespace, creds.ProxyURL, creds.ServerName = "members", "socks5://proxy.example:1080", "other.example"
+	creds.OwnEndpoint = true
 	again := tu.Must(join.ParseKubeconfig(tu.Must(creds.Kubeconfig())(t)))(t)
 	tu.Equal(t, fmt.Sprintf("%+v", again), fmt.Sprintf("%+v", creds))
 

@@ -74,12 +74,13 @@ func (o ConvergeOptions) run(ctx context.Context, step *workflow.Step, live Agen
 	next.Credentials, next.CredentialsErr = o.Credentials, nil
 	next.follow(step, cluster, o.Agent)
 
-	restarts := next.restarts()
+	restarts, user := next.restarts(), next.Credentials.User
+	// A run that was cut off has kept the state before its change. If that change has worked, only a run that waits for it has a use for that.
+	outdated := cluster.IsReady() && live.RolledOut() && (restarts || o.Wait == 0)
 	switch {
-	case next.previous != nil && next.previous.credentials.User == next.Credentials.User:
-		// A run that was cut off has kept the state that last worked.
-	case restarts && o.Wait > 0 && cluster.IsReady() && live.Deployment != nil && live.Credentials.User == next.Credentials.User:
-		next.previous = &previous{live.Credentials, live.Deployment.Spec.Template}
+	case live.previous.usable(user) && !outdated:
+	case restarts && o.Wait > 0 && cluster.IsReady() && live.Deployment != nil && live.Credentials.User == user:
+		next.previous = &previous{live.Credentials, time.Now(), live.Deployment.Spec.Template, cluster.Spec.Provider, cluster.Spec.Region, cluster.Spec.Zones}
 	default:
 		next.previous = nil
 	}
@@ -117,7 +118,7 @@ func (o ConvergeOptions) run(ctx context.Context, step *workflow.Step, live Agen
 func (a Agent) RolledOut() bool {
 	d := a.Deployment
 	return d != nil && d.Spec.Template.Annotations[credentialsAnnotation] == fingerprint(a.Credentials) &&
-		d.Status.UnavailableReplicas == 0 && d.Status.Replicas == d.Status.UpdatedReplicas
+		d.Status.UnavailableReplicas == 0 && cmp.Or(d.Status.ObservedGeneration, d.Generation) == d.Generation && d.Status.Replicas == d.Status.UpdatedReplicas
 }
 
 // restarts reports whether deploying a would start a new pod.
@@ -134,7 +135,12 @@ func (a Agent) restarts() bool {
 func (o ConvergeOptions) start(ctx context.Context, step *workflow.Step, next Agent, cluster *clusters.Cluster, restarts bool) error {
 	well := !restarts && next.previous == nil && cluster.IsReady() && next.RolledOut()
 	if cluster != nil && !well {
-		if err := next.registration().Write(ctx, o.ControlPlane, cluster, ""); err != nil {
+		r := next.registration()
+		if o.Agent.Zones != nil {
+			// An agent that is given no zones would leave the Cluster's.
+			r.Provider, r.Region, r.Exact = cmp.Or(r.Provider, cluster.Spec.Provider), cmp.Or(r.Region, cluster.Spec.Region), true
+		}
+		if err := r.Write(ctx, o.ControlPlane, cluster, ""); err != nil {
 			return err
 		}
 	}

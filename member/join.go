@@ -12,6 +12,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/apply"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -67,8 +68,8 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 	}
 	// Validate has seen that it parses.
 	j.Join.Endpoint, _ = clusterinfo.ParseEndpoint(j.Join.Endpoint)
-	if j.hasJoined(live) {
-		tell(j.Join.Progress, "this cluster has already joined as %s, so the token is not used", j.Join.ClusterName)
+	if j.hasJoined(bounded, live) {
+		tell(j.Join.Progress, "this cluster has already joined as %s at %s, so the token is not used", j.Join.ClusterName, live.Credentials.Server)
 		if err := (DeployOptions{Agent: j.Agent, Wait: j.Wait, Progress: j.Join.Progress}).run(ctx, step); err != nil {
 			return fmt.Errorf("%w\n%w", err, ErrJoined)
 		}
@@ -108,10 +109,20 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 }
 
 // hasJoined reports whether the member has the credentials that the join would bring, and the caller wants no others.
-func (j JoinOptions) hasJoined(live Agent) bool {
-	out := j.Outputs
-	return live.CredentialsErr == nil && time.Now().Before(live.Credentials.Expires) && live.checkSame(j.Join.ClusterName, j.Join.Endpoint) == nil &&
-		!out.Overwrite && out.KubeconfigFile == "" && out.ValuesFile == ""
+// A command that is kept in a sync hook outlives a move of the control plane, or a rotation of its CA.
+func (j JoinOptions) hasJoined(ctx context.Context, live Agent) bool {
+	out, creds := j.Outputs, live.Credentials
+	if out.Overwrite || out.KubeconfigFile != "" || out.ValuesFile != "" ||
+		live.CredentialsErr != nil || time.Now().After(creds.Expires) || live.checkName(j.Join.ClusterName) != nil {
+		return false
+	}
+	// Validate has seen that there are pins or a CA, and that they parse.
+	trusted, _ := pins.Parse(j.Join.Pins...)
+	if len(trusted) == 0 {
+		trusted, _ = clusterinfo.Info{CA: j.Join.CA}.Pins()
+	}
+	_, otherCA := pins.Match(creds.CA, trusted)
+	return otherCA == nil || agentcsr.SameEndpoint(creds.Server, j.Join.Endpoint) && creds.Prove(ctx) == nil
 }
 
 // obtain makes the checks, and then gets and stores the credentials.

@@ -96,6 +96,9 @@ func TestJoinChecksBeforeItUsesTheToken(t *testing.T) {
 	w.useMember(own.Config())
 	w.run(member.Join(plain))
 	unchanged(t, w.run(member.Join(plain)))
+	moved := plain
+	moved.Join.Endpoint = "127.0.0.1:1"
+	unchanged(t, w.run(member.Join(moved)))
 	withFile := plain
 	withFile.Outputs.KubeconfigFile = filepath.Join(t.TempDir(), "kubeconfig")
 	w.fails(member.Join(withFile), join.ErrExists)

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,29 +23,42 @@ import (
 // a change has proven itself, so that a later run can still take that change back.
 type previous struct {
 	credentials join.Credentials
-	template    corev1.PodTemplateSpec
+
+	Saved    time.Time              `json:"saved"`
+	Template corev1.PodTemplateSpec `json:"template"`
+	// These are the Cluster's. An agent that has no flag for them would leave the new values.
+	Provider string   `json:"provider,omitempty"`
+	Region   string   `json:"region,omitempty"`
+	Zones    []string `json:"zones,omitempty"`
 }
 
 // The keys of the agent's Secret that hold a previous.
 const (
 	previousKubeconfig = "previous-kubeconfig"
-	previousTemplate   = "previous-template"
+	previousState      = "previous-state"
 )
 
-// previousIn returns nil unless the Secret holds a state that could still work.
+// previousIn returns nil if the Secret holds none. One that is damaged is never usable.
 func previousIn(secret *corev1.Secret) *previous {
-	credentials, err := join.ParseKubeconfig(secret.Data[previousKubeconfig])
-	p := &previous{credentials: credentials}
-	if err != nil || time.Now().After(credentials.Expires) || json.Unmarshal(secret.Data[previousTemplate], &p.template) != nil {
+	if secret.Data[previousState] == nil {
 		return nil
 	}
+	p := &previous{}
+	if json.Unmarshal(secret.Data[previousState], p) == nil {
+		p.credentials, _ = join.ParseKubeconfig(secret.Data[previousKubeconfig])
+	}
 	return p
+}
+
+// usable reports whether going back to p is likely to help. After a day, its address or CA may be gone.
+func (p *previous) usable(user string) bool {
+	return p != nil && p.credentials.User == user && time.Now().Before(p.credentials.Expires) && time.Since(p.Saved) < 24*time.Hour
 }
 
 func withoutPrevious(data map[string][]byte) map[string][]byte {
 	data = maps.Clone(data)
 	delete(data, previousKubeconfig)
-	delete(data, previousTemplate)
+	delete(data, previousState)
 	return data
 }
 
@@ -77,7 +91,7 @@ func (a Agent) store(ctx context.Context, step *workflow.Step, live Agent) error
 	if a.previous != nil {
 		// Those credentials were parsed from a kubeconfig, and an API type always encodes.
 		secret.Data[previousKubeconfig], _ = a.previous.credentials.Kubeconfig()
-		secret.Data[previousTemplate], _ = json.Marshal(a.previous.template)
+		secret.Data[previousState], _ = json.Marshal(a.previous)
 	}
 	_, err = step.Run(ctx, []workflow.Task{workflow.ObjectWithRule("agent-kubeconfig", secret, func(stored, next *corev1.Secret) ([]string, error) {
 		if stored == nil {
@@ -96,7 +110,7 @@ func (a Agent) store(ctx context.Context, step *workflow.Step, live Agent) error
 	return err
 }
 
-const dropPreviousKeys = `"` + previousKubeconfig + `": null, "` + previousTemplate + `": null`
+const dropPreviousKeys = `"` + previousKubeconfig + `": null, "` + previousState + `": null`
 
 // dropPrevious is for an agent whose present state is now the one to keep.
 func (a Agent) dropPrevious(ctx context.Context, step *workflow.Step) error {
@@ -110,10 +124,15 @@ func (a Agent) dropPrevious(ctx context.Context, step *workflow.Step) error {
 // revert puts back the Cluster, the Secret and the pod template. The Cluster goes first, since the cluster proxy depends on it.
 func (a Agent) revert(ctx context.Context, step, controlPlane *workflow.Step) error {
 	old := Agent{Options: Options{Namespace: a.Options.Namespace}, ID: a.ID, Credentials: a.previous.credentials, previous: a.previous}
-	old.setDeployment(&appsv1.Deployment{Spec: appsv1.DeploymentSpec{Template: a.previous.template}})
+	old.setDeployment(&appsv1.Deployment{Spec: appsv1.DeploymentSpec{Template: a.previous.Template}})
 	cluster, clusterErr := clusters.Get(ctx, controlPlane.Client, a.Options.ClusterName)
 	if cluster != nil && cluster.Spec.ID == a.ID {
-		clusterErr = old.registration().Write(ctx, controlPlane, cluster, "put back")
+		r := old.registration()
+		r.Provider, r.Region, r.Exact = cmp.Or(r.Provider, a.previous.Provider), cmp.Or(r.Region, a.previous.Region), true
+		if r.Zones == nil {
+			r.Zones = a.previous.Zones
+		}
+		clusterErr = r.Write(ctx, controlPlane, cluster, "put back")
 	}
 	if err := old.store(ctx, step, a); err != nil {
 		return errors.Join(clusterErr, err)
@@ -123,7 +142,7 @@ func (a Agent) revert(ctx context.Context, step, controlPlane *workflow.Step) er
 			return nil, errors.New("it was deleted")
 		}
 		live.DeepCopyInto(next)
-		a.previous.template.DeepCopyInto(&next.Spec.Template)
+		a.previous.Template.DeepCopyInto(&next.Spec.Template)
 		return nil, nil
 	})
 	if _, err := step.Run(ctx, []workflow.Task{template}); err != nil || clusterErr != nil {

@@ -37,7 +37,7 @@ func BenchmarkEnroll(b *testing.B) {
 	if os.Getenv("KARMADA_BIN") != "" {
 		karmadactl := tu.KarmadaProgram(b, "karmadactl")
 		contenders = []contender{{"karmadactl", func(*tu.ControlPlane, kubernetes.Interface) error {
-			line := strings.Fields(tu.Run(b, "", karmadactl, "token", "create", "--print-register-command"))
+			line := strings.Fields(tu.Run(b, "", karmadactl, "token", "create", "--print-register-command", "--kubeconfig", cp.Kubeconfig))
 			tu.Contains(b, tu.Run(b, "", karmadactl, append(line[1:], "--kubeconfig", cluster.Kubeconfig, "--cluster-name", name, "--karmada-agent-replicas=0")...), "joined successfully")
 			return nil
 		}}, enroll}

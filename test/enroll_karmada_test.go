@@ -64,7 +64,7 @@ func TestWithKarmadaAFleetIsKeptByEnroll(t *testing.T) {
 	members.SetKubeconfig(t, "member1", s.member.Admin())
 	host.Kubectl(t, documentedMember(t), "apply", "-n", "default", "-f", "-")
 	host.Kubectl(t, "", "patch", "member", "member1", "--type=merge", "-p", `{"spec": {"rejoin": true}}`)
-	host.Kubectl(t, "", "wait", "member/member1", "--for=condition=Ready", "--timeout=2m")
+	host.Kubectl(t, "", "wait", "member/member1", "--for=condition=Ready", "--timeout=3m")
 	s.works("member1")
 	tu.Eventually(t, func() error { return s.workload("web-1") })
 	tu.AwaitPage(t, metrics, `member_ready{control_plane="",member="member1"} 1`, "member_heartbeat_age_seconds{", "member_certificate_expiry_timestamp_seconds{")

@@ -62,8 +62,8 @@ operator:
 members:
   # This gives the pod rights on the host cluster: to read Members and Secrets, and to write a join command.
   enabled: false
-  # For controller, the namespaces whose Members are served. Whoever can write a Member there can
-  # admit a cluster. The default is the release's namespace. For operator, see operator.namespaces.
+  # For controller, the namespaces whose Members are served. Whoever can write a Member there is an
+  # admin of the fleet. The default is the release's namespace. For operator, see operator.namespaces.
   namespaces: []
   # false is for a second release on one host cluster. Uninstalling keeps the CRD and the Members.
   installCRD: true

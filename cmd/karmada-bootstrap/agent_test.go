@@ -78,7 +78,7 @@ func TestAgentListTellsADeadMemberFromALiveOne(t *testing.T) {
 
 	certificate := decode[[]agentRow](t, call(t, 0, "agent list -o json").stdout)[0].Certificate
 	tu.Equal(t, squeezed(call(t, 0, "agent list").stdout), "NAME CLUSTER RIGHTS READY HEARTBEAT INVITATION CERT-EXPIRES CERT-ISSUER\n"+
-		fmt.Sprintf("dead present complete Unknown 10d ago used %s %s (key %.8s)\n", certificate.NotAfter.Format(time.DateOnly), certificate.Issuer, certificate.IssuerKeyID)+
+		fmt.Sprintf("dead present complete Unknown 10d ago used %s (in 364d) %s (key %.8s)\n", certificate.NotAfter.Format(time.DateOnly), certificate.Issuer, certificate.IssuerKeyID)+
 		"waiting absent unbound none none open for 9h unknown unknown\n")
 
 	s.PrependReactor("list", "secrets", func(k8stesting.Action) (bool, runtime.Object, error) {

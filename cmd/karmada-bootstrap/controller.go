@@ -27,7 +27,7 @@ Unless an admin has chosen a token approver, the controller also approves plain 
 Karmada's place, and denies a name that is taken. Registration then waits while it is down.
 
 With --members it keeps each cluster that a Member resource declares enrolled, as "enroll" does.
-Without --operator, that needs --watch-namespace: whoever can write a Member there can admit a cluster.
+Without --operator, that needs --watch-namespace: whoever can write a Member there is an admin of the fleet.
 
 With --operator the kubeconfig is the host cluster's, and every Karmada resource on it
 is served. These annotations of a Karmada configure it:

@@ -78,7 +78,7 @@ func TestDoctorFailsUntilNoAgentIsInADangerousNamespace(t *testing.T) {
 	}
 
 	followFix(t, call(t, 1, "doctor -o json --timeout 30s").stdout, "generator", doctor.Fail)
-	tu.Contains(t, call(t, 1, "doctor --timeout 30s").stdout, "a in kube-system", "agent remove NAME; karmada-bootstrap agent add NAME --restore --update-cluster")
+	tu.Contains(t, call(t, 1, "doctor --timeout 30s").stdout, "a in kube-system", "agent remove a; karmada-bootstrap agent add a --restore --update-cluster")
 	call(t, 0, "agent remove a")
 	call(t, 0, "agent add a --restore --update-cluster")
 	call(t, 0, "doctor --timeout 30s --cluster-name a")

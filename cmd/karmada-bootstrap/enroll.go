@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
@@ -255,7 +256,7 @@ func (e enrolled) changes() string {
 }
 
 // commands returns the function that gives the command for a member that is out of reach. It goes by
-// what was last seen of the member. If that cannot be read, the command does all that may be needed.
+// what was last seen of the member.
 func (e *enroller) commands(client kubernetes.Interface, results []fleet.Enrollment) func(fleet.EnrollOptions) string {
 	var published bootstrap.Command
 	seen := map[string]fleet.Member{}
@@ -273,23 +274,28 @@ func commandFor(opts fleet.EnrollOptions, seen fleet.Member, published bootstrap
 	if seen.Cluster == nil {
 		return ""
 	}
-	agent, endpoint := agentcsr.Agent(*cmp.Or(seen.Agent, &fleet.Agent{})), opts.Endpoint
-	if endpoint == "" && agent.ShouldMove(published.Info.Server) {
-		endpoint = published.Info.Server
+	if c := seen.Certificate; c != nil && time.Now().After(c.NotAfter) && seen.Cluster.Ready.Status != metav1.ConditionTrue {
+		opts.Agent.Image = cmp.Or(opts.Agent.Image, cmp.Or(seen.Agent, &fleet.Agent{}).Image, "IMAGE")
+		return "what this prints on the control plane: " + shell.Join(append([]string{"karmada-bootstrap", "invite", opts.Cluster, "--rejoin", "--deploy"}, opts.Agent.Args()...)...)
 	}
 	var lines []string
 	add := func(verb string, args ...string) {
 		lines = append(lines, shell.Join(append([]string{"karmada-bootstrap", "member", verb}, args...)...))
 	}
-	renew := (member.Options{Namespace: opts.Agent.Namespace}).Args()
-	switch {
-	case endpoint != "":
-		add("renew", append(renew, "--endpoint", endpoint)...)
+	renew, deploy := (member.Options{Namespace: opts.Agent.Namespace}).Args(), opts.Agent.Args()
+	changes := len(deploy) > len(renew)
+	switch agent := agentcsr.Agent(*cmp.Or(seen.Agent, &fleet.Agent{})); {
+	case opts.Endpoint != "":
+		add("renew", append(renew, "--endpoint", opts.Endpoint)...)
+	case seen.Agent == nil && changes:
+		// An upgrade is no reason to move an agent of which nothing is known.
+	case agent.ShouldMove(published.Info.Server):
+		add("renew", append(renew, "--endpoint", published.Info.Server)...)
 	case !slices.Equal(agent.CAs, agentcsr.Fingerprints(published.Info.CA)), seen.Certificate == nil, time.Until(seen.Certificate.NotAfter) < 30*24*time.Hour:
 		add("renew", renew...)
 	}
-	if args := opts.Agent.Args(); len(args) > len(renew) || lines == nil {
-		add("deploy", args...)
+	if changes || lines == nil {
+		add("deploy", deploy...)
 	}
 	return strings.Join(lines, " && ")
 }
@@ -297,7 +303,7 @@ func commandFor(opts fleet.EnrollOptions, seen fleet.Member, published bootstrap
 func withEnrollHints(err error, item enrolled) error {
 	reach := "pass --member-kubeconfig"
 	if item.Command != "" {
-		reach = "pass a --member-kubeconfig that works, or run this on the member: " + item.Command
+		reach = "pass a --member-kubeconfig that works, or on the member run " + item.Command
 	}
 	return withHints(err,
 		hint{fleet.ErrUnreachable, reach},
@@ -308,7 +314,8 @@ func withEnrollHints(err error, item enrolled) error {
 		hint{member.ErrNoImage, "pass --agent-image"},
 		hint{member.ErrOtherNamespace, "leave out -n"},
 		hint{member.ErrOtherAgent, "check --member-kubeconfig; `karmada-bootstrap member leave` on that cluster removes its agent"},
-		hint{member.ErrForeignAgent, "change the agent with the tool that installed it; or remove it with that tool, which leaves its workloads, and enroll again"},
+		hint{member.ErrForeignAgent, "change the agent with the tool that installed it. Under GitOps, `karmada-bootstrap member renew [--endpoint URL]` on the member gives it new CAs or a new address. " +
+			"To hand it over, remove it with that tool, which leaves its workloads, and enroll again"},
 		hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` on the member says more"},
 		hint{join.ErrForeignSecret, "leave that Secret alone, and give the agent a namespace of its own with -n"},
 		hint{join.ErrNotMember, "name the member with --member-kubeconfig or --member-context"},

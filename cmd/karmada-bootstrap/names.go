@@ -54,14 +54,19 @@ func rowsFlag(cmd *cobra.Command, check func(string) error, readsColumns bool) f
 				return nil, usagef("%s: %w", *file, err)
 			}
 		}
-		// A name that is also in the file has its row there.
-		names = slices.DeleteFunc(bulk.Distinct(names), func(name string) bool {
-			return slices.ContainsFunc(rows, func(r row) bool { return r.name == name })
-		})
-		if len(names)+len(rows) == 0 {
+		names = bulk.Distinct(names)
+		all := rowsOf(names)
+		for _, r := range rows {
+			if i := slices.Index(names, r.name); i < 0 {
+				all = append(all, r)
+			} else {
+				all[i] = r
+			}
+		}
+		if len(all) == 0 {
 			return nil, usagef("no cluster is named, in the arguments or in --from-file")
 		}
-		return append(rowsOf(names), rows...), nil
+		return all, nil
 	}
 }
 

@@ -16,6 +16,9 @@ import (
 // can record how a member that is out of the control plane's reach is set up.
 const AgentAnnotation = "karmada-bootstrap/agent"
 
+// Unrecorded is the value of [AgentAnnotation] for a certificate that may never be used. Its sender records it once it is.
+const Unrecorded = "unrecorded"
+
 // Agent is how an agent is set up. It converts to fleet.Agent, which describes the fields.
 type Agent struct {
 	Image       string   `json:"image,omitempty"`

@@ -1,7 +1,6 @@
 package clusters
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -21,6 +20,8 @@ type Registration struct {
 	// The agent sets the reference to each Secret that it reports, and clears none.
 	SecretRef             *corev1.SecretReference `json:"secretRef,omitempty"`
 	ImpersonatorSecretRef *corev1.SecretReference `json:"impersonatorSecretRef,omitempty"`
+	// Exact clears the provider, the region and the zones where they are empty here, which the agent never does.
+	Exact bool `json:"-"`
 }
 
 // SecretNames are those of the two Secrets that an agent stores. The Cluster's
@@ -49,11 +50,13 @@ func (r Registration) Changes(cluster *Cluster) []string {
 	spec := cluster.Spec
 	compare("its ID", spec.ID, r.ID)
 	compare("its endpoint", spec.APIEndpoint, r.APIEndpoint)
-	// The agent leaves these three as they are if it is given none.
-	compare("its provider", spec.Provider, cmp.Or(r.Provider, spec.Provider))
-	compare("its region", spec.Region, cmp.Or(r.Region, spec.Region))
-	zones := strings.Join(spec.Zones, ",")
-	compare("its zones", zones, cmp.Or(strings.Join(r.Zones, ","), zones))
+	for _, field := range [][3]string{
+		{"its provider", spec.Provider, r.Provider}, {"its region", spec.Region, r.Region}, {"its zones", strings.Join(spec.Zones, ","), strings.Join(r.Zones, ",")},
+	} {
+		if field[2] != "" || r.Exact {
+			compare(field[0], field[1], field[2])
+		}
+	}
 	compareRef("KubeCredentials", spec.SecretRef, r.SecretRef)
 	compareRef("KubeImpersonator", spec.ImpersonatorSecretRef, r.ImpersonatorSecretRef)
 	if spec.ProxyURL != r.ProxyURL {
@@ -72,6 +75,15 @@ func (r Registration) Write(ctx context.Context, step *workflow.Step, cluster *C
 	r.Deploys = false
 	// Strings always encode.
 	patch, _ := json.Marshal(map[string]Registration{"spec": r})
+	if r.Exact {
+		type exact struct {
+			Registration
+			Provider string   `json:"provider"`
+			Region   string   `json:"region"`
+			Zones    []string `json:"zones"`
+		}
+		patch, _ = json.Marshal(map[string]exact{"spec": {r, r.Provider, r.Region, r.Zones}})
+	}
 	if !step.DryRun {
 		if err := mergePatch(ctx, step.Client, cluster.Name, patch); err != nil {
 			return err

@@ -35,7 +35,7 @@ type Record struct {
 
 // IssuedBy returns the cluster whose agent got a certificate by this CSR, or "" if none did.
 func IssuedBy(csr *certificatesv1.CertificateSigningRequest) (string, Record) {
-	if csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName {
+	if csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName || csr.Annotations[agentcsr.AgentAnnotation] == agentcsr.Unrecorded {
 		return "", Record{}
 	}
 	cluster, certificate := Describe(csr.Status.Certificate)

@@ -165,3 +165,6 @@ func (p *Proxy) Allow(server string) {
 	address := strings.TrimPrefix(server, "https://")
 	p.target.Store(&address)
 }
+
+// Refuse undoes Allow.
+func (p *Proxy) Refuse() { p.target.Store(nil) }

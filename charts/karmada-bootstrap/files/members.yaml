@@ -52,7 +52,7 @@ spec:
                   description: The address at which this cluster reaches the control plane, in place of the published one.
                   type: string
                 rejoin:
-                  description: Lets this cluster take the name from another, as after a rebuild. It never undoes a removal.
+                  description: Lets this cluster take the name from one that is not Ready, as after a rebuild. It never undoes a removal.
                   type: boolean
                 agent:
                   description: A field that is left out keeps the agent's value, and an empty list empties it.
