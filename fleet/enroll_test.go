@@ -275,7 +275,7 @@ func TestEnrollRestoresRightsButNotWhereTheMemberSays(t *testing.T) {
 	container := &before.Deployment.Spec.Template.Spec.Containers[0]
 	container.Command = append(container.Command, "--cluster-namespace=victim")
 	tu.Must(c.client.AppsV1().Deployments("karmada-system").Update(t.Context(), before.Deployment, metav1.UpdateOptions{}))(t)
-	c.enroll(fleet.EnrollOptions{Wait: long})
+	c.enroll(fleet.EnrollOptions{Agent: member.Options{Image: newer}, Wait: long})
 	tu.Equal(t, []string{p.seen().Rights.ClusterNamespace, c.agent().Options.ClusterNamespace}, []string{"karmada-cluster", "karmada-cluster"})
 
 	// Karmada deletes the execution namespace with the Cluster, and only an agent that starts makes a Cluster.

@@ -3,8 +3,10 @@ package member_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -223,4 +225,26 @@ func TestCredentialsThatCannotBeProvenReplaceNone(t *testing.T) {
 	// Where nothing would be replaced and nothing is waited for, it is enough to say so.
 	w.useMember(serve(t, bootstraptest.NotKarmada).Config())
 	tu.Contains(t, w.run(member.Deploy(closed)).String(), "whether the agent can work is unknown", "karmada-agent created")
+}
+
+func TestGoingBackToThePodThatStillRunsNeedsNoTakeover(t *testing.T) {
+	w := inMemory(t)
+	started := make(chan tu.Container, 1)
+	stop := tu.RunAgents(t, w.memberConfig, func(ctx context.Context, container tu.Container) error {
+		started <- container
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	w.run(member.Join(member.JoinOptions{Join: w.join, Agent: member.Options{Image: image}}))
+	container := <-started
+	stop()
+
+	// As in a rolling update, this pod outlives an upgrade whose own pod never gets ready.
+	tu.Must(w.member.CoreV1().Pods("karmada-system").Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: container.Pod}}, metav1.CreateOptions{}))(t)
+	go tu.StandInAgent(t.Context(), container) //nolint:errcheck // It runs until the test ends.
+	w.run(member.Deploy(member.DeployOptions{Wait: long}))
+	w.run(member.Deploy(member.DeployOptions{Agent: member.Options{Image: "agent:broken"}}))
+	w.patchDeployment(fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": 1, "updatedReplicas": 1}}`, w.read("").Deployment.Generation+1), "status")
+	w.run(member.Deploy(member.DeployOptions{Agent: member.Options{Image: image}, Wait: 20 * time.Second, Progress: w.tell}))
+	tu.Contains(t, w.progress.String(), "cluster a is Ready")
 }

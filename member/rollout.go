@@ -146,7 +146,7 @@ func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error
 		return request.Stop(ErrRebuilt)
 	case status.ReadyReplicas > 0 && status.Replicas > status.UpdatedReplicas:
 		return errors.New("the agent's old pod still runs")
-	case restarted && elects && ptr.Equal(now.leader.HolderIdentity, old.leader.HolderIdentity):
+	case restarted && elects && ptr.Equal(now.leader.HolderIdentity, old.leader.HolderIdentity) && !r.stays(ctx, deployment, now.leader):
 		return errors.New("the new agent has not taken over")
 	// Both times are from the member's clock.
 	case now.heartbeat.RenewTime == nil, elects && now.heartbeat.RenewTime.Before(now.leader.AcquireTime),
@@ -157,6 +157,18 @@ func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error
 		return errors.New(redact.Line(fmt.Sprintf("the Cluster is not Ready (%s)", cmp.Or(ready.Message, "it has no status yet"))))
 	}
 	return nil
+}
+
+// stays reports whether the leader's pod is one of a finished rollout. Going back to the
+// template of a pod that still runs, as after a failed upgrade, starts no new process.
+func (r rollout) stays(ctx context.Context, deployment *appsv1.Deployment, leader coordinationv1.LeaseSpec) bool {
+	// The identity starts with the host's name, which is the pod's.
+	name, _, named := strings.Cut(ptr.Deref(leader.HolderIdentity, ""), "_")
+	if status := deployment.Status; !named || status.ObservedGeneration < deployment.Generation || status.Replicas != status.UpdatedReplicas {
+		return false
+	}
+	pod, _ := api.Find[*corev1.Pod](ctx, r.next.client, deployment.Namespace, name)
+	return pod != nil && pod.DeletionTimestamp == nil
 }
 
 // PodProblems returns a line for each thing that keeps the agent's pods from

@@ -37,7 +37,7 @@ func StandInAgent(ctx context.Context, container Container) error {
 	if strings.HasSuffix(container.Image, ":broken") {
 		return errors.New("exec format error")
 	}
-	a := &standIn{flags: map[string]string{}, holder: rand.Text()}
+	a := &standIn{flags: map[string]string{}, holder: container.Pod + "_" + rand.Text()}
 	for _, arg := range container.Args {
 		name, value, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
 		a.flags[name] = value

@@ -21,7 +21,7 @@ import (
 
 // Container is what a pod gives its program.
 type Container struct {
-	Image string
+	Pod, Image string
 	// Args follow the program's name.
 	Args []string
 	// Files holds the content of the mounted Secrets, by path.
@@ -104,6 +104,7 @@ func (k kubelet) run(outer context.Context, deployment *appsv1.Deployment) {
 			report(corev1.ConditionFalse, corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating", Message: err.Error()}}})
 			continue
 		}
+		container.Pod = pod.Name
 		// Like the startup probe, this takes a program that exits at once for one that was never ready.
 		exited := make(chan error)
 		go func() { exited <- k.program(ctx, container) }()
