@@ -15,5 +15,6 @@ for arch in "$@"; do
   CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$work/$arch" ./cmd/karmada-bootstrap
   programs+=("$arch=$work/$arch")
 done
+# containerd stores the name as it is given, and the kubelet asks for the full form of the chart's short name.
 # A tag cannot hold the plus sign that a version can.
-go run ./hack/image "$out/karmada-bootstrap_${version}_oci.tar" "karmada-bootstrap:${version//+/_}" "${programs[@]}"
+go run ./hack/image "$out/karmada-bootstrap_${version}_oci.tar" "docker.io/library/karmada-bootstrap:${version//+/_}" "${programs[@]}"

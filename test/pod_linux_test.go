@@ -40,7 +40,10 @@ func buildImage(t *testing.T) image {
 		Manifests, Layers []descriptor
 		Config            descriptor
 	}
-	tu.Check(t, json.Unmarshal(tu.Must(os.ReadFile(filepath.Join(dir, "index.json")))(t), &document))
+	index := tu.Must(os.ReadFile(filepath.Join(dir, "index.json")))(t)
+	// This is what the kubelet asks containerd for, given the chart's default repository.
+	tu.Contains(t, string(index), `"io.containerd.image.name":"docker.io/library/karmada-bootstrap:v0.0.3"`)
+	tu.Check(t, json.Unmarshal(index, &document))
 	for document.Layers == nil {
 		tu.Check(t, json.Unmarshal(tu.Must(os.ReadFile(blob(document.Manifests[0])))(t), &document))
 	}
