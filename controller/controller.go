@@ -12,12 +12,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
@@ -155,34 +150,6 @@ func (c Controller) withDefault(own clusterinfo.Info) Controller {
 }
 
 func (c Controller) resync() time.Duration { return cmp.Or(c.Resync, defaultResync) }
-
-// clients share one connection to a server.
-type clients struct {
-	kubernetes.Interface
-	metadata metadata.Interface
-	dynamic  dynamic.Interface
-	http     *http.Client
-}
-
-func connect(config *rest.Config) (clients, error) {
-	config = rest.CopyConfig(config)
-	// A timeout would end every watch, and the server's own flow control takes the limiter's place.
-	config.Timeout, config.QPS, config.RateLimiter = 0, -1, nil
-	if config.Proxy == nil {
-		// This is the default. Naming it keeps the transport out of client-go's cache, which never forgets a credential.
-		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
-	}
-	config.UserAgent = cmp.Or(config.UserAgent, name)
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return clients{}, err
-	}
-	typed, typedErr := kubernetes.NewForConfigAndClient(config, httpClient)
-	partial, partialErr := metadata.NewForConfigAndClient(config, httpClient)
-	untyped, untypedErr := dynamic.NewForConfigAndClient(config, httpClient)
-	return clients{typed, partial, untyped, httpClient}, cmp.Or(typedErr, partialErr, untypedErr)
-}
 
 // addReadiness counts a replica that waits for the Lease as ready, or no rolling update could end.
 func addReadiness(mgr manager.Manager, check string, ready func() error) error {

@@ -4,7 +4,7 @@
 // they change, approves invitations, records the certificates that it sees
 // issued, and deletes expired tokens. It follows the choices that the control
 // plane has recorded, except for those that it is itself given. While nothing
-// changes, it makes no request but its watches between one resync and the next.
+// changes, it only keeps its watches open between one resync and the next.
 // With [Controller.Members] it also keeps the clusters that Member resources declare enrolled.
 //
 // A program with a controller-runtime manager adds it in one call:

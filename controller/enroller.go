@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/klog/v2"
@@ -94,9 +93,9 @@ func (e *enroller) run(ctx context.Context) {
 				continue
 			}
 		}
-		// A watch that was down has missed a deletion.
+		// A watch that was down has missed a deletion, and one from a lagging server tells of an older spec before the present one.
 		live, err := e.members.host.dynamic.Resource(memberResources).Namespace(e.Namespace).Get(ctx, e.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && live.GetUID() != e.UID {
+		if apierrors.IsNotFound(err) || err == nil && (live.GetUID() != e.UID || live.GetGeneration() != e.Generation) {
 			return
 		}
 		next := wait.Jitter(e.members.resync(), 0.1)
@@ -148,7 +147,7 @@ func (e *enroller) pass(ctx context.Context, next *time.Duration) error {
 		if err != nil {
 			return err
 		}
-		defer utilnet.CloseIdleConnectionsFor(cluster.http.Transport)
+		defer cluster.disconnect()
 		opts.Member = cluster.Interface
 	}
 	opts.Progress = func(message string) {

@@ -30,7 +30,7 @@ func (k *keeper) ensure(ctx context.Context) error {
 	}
 	offer := workflow.Func("offer-choices", k.offerChoices).WithLabels(k.Recipe.ObjectLabels())
 	tasks := slices.Insert(bootstrap.Tasks(k.Recipe), 0, offer)
-	report, err := workflow.Run(ctx, k.Interface, tasks, workflow.Skip(bootstrap.CheckServerTask))
+	report, err := workflow.Run(choices.Enforcing(ctx), k.Interface, tasks, workflow.Skip(bootstrap.CheckServerTask))
 	k.repaired(ctx, report)
 	return err
 }
@@ -42,24 +42,36 @@ func (k *keeper) offerChoices(ctx context.Context, step *workflow.Step) error {
 	if err != nil {
 		return err
 	}
-	offered := choices.Values{}
-	switch {
-	case record.Has(choices.Generator):
-		k.lastChoices = record.Of(choices.Generator)
-		delete(k.lastChoices, choices.Removing)
-	case k.lastChoices != nil:
-		step.Warnf("the record of choices is gone, so the generator's mode is set to %s again", k.lastChoices[choices.Mode])
-		offered = k.lastChoices
-	case k.Recipe.Generator == "":
+	// The generator comes first, while the run still has the record that shows whether its choices are there.
+	if err := k.restore(ctx, step, record, choices.Generator); err != nil {
+		return err
+	}
+	if k.lastChoices[choices.Generator.String()] == nil && k.Recipe.Generator == "" {
 		// If the record was lost, a new one would hide that, and would have this controller approve plain tokens.
 		if _, err := step.Preview(ctx, []workflow.Task{rbac.Generator(rbac.GeneratorOptions{})}); errors.Is(err, rbac.ErrModeUnknown) {
 			return err
 		}
 	}
-	if approver := rbac.TokenApprover(offered[choices.TokenApprover]); k.Recipe.TokenApprover == "" && approver != rbac.KarmadaApprover {
-		offered[choices.TokenApprover] = string(rbac.ControllerApprover)
+	if k.Recipe.TokenApprover == "" {
+		err = choices.Offer(ctx, step, choices.Generator, choices.Values{choices.TokenApprover: string(rbac.ControllerApprover)})
 	}
-	return choices.Offer(ctx, step, choices.Generator, offered)
+	return errors.Join(err, k.restore(ctx, step, record, choices.Address), k.restore(ctx, step, record, choices.Anonymous), k.restore(ctx, step, record, choices.Agents))
+}
+
+// restore remembers a subject's choices, or records again those that the last pass saw.
+func (k *keeper) restore(ctx context.Context, step *workflow.Step, record choices.Record, subject choices.Subject) error {
+	last := k.lastChoices[subject.String()]
+	if record.Has(subject) {
+		last = record.Of(subject)
+		delete(last, choices.Removing)
+		k.lastChoices[subject.String()] = last
+		return nil
+	}
+	if last == nil {
+		return nil
+	}
+	step.Warnf("the record has lost the choices for %s, as in a removal, so they are made again; stop the controller before a removal", subject)
+	return choices.Offer(ctx, step, subject, last)
 }
 
 // prune deletes the expired tokens, and comes back when the next one expires.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
@@ -57,8 +56,8 @@ type keeper struct {
 	outcome atomic.Pointer[error]
 	// checked is closed when the server has passed its check, and had a first pass. Nothing else touches it before.
 	checked chan struct{}
-	// lastChoices are the generator's choices as the last pass of the recipe found them. Only that job touches them.
-	lastChoices choices.Values
+	// lastChoices are each subject's choices as the last pass of the recipe found them. Only that job touches them.
+	lastChoices map[string]choices.Values
 }
 
 func newKeeper(c Controller, config *rest.Config, r reporter, notify func(string)) (*keeper, error) {
@@ -72,7 +71,7 @@ func newKeeper(c Controller, config *rest.Config, r reporter, notify func(string
 	}
 	k := &keeper{
 		Controller: c.withDefault(own), clients: server, reporter: r, health: newHealth(), notify: notify, checked: make(chan struct{}),
-		limiter: flowcontrol.NewTokenBucketRateLimiter(passesPerSecond, passBurst),
+		limiter: flowcontrol.NewTokenBucketRateLimiter(passesPerSecond, passBurst), lastChoices: map[string]choices.Values{},
 	}
 	k.outcome.Store(&errNoPass)
 	return k, nil
@@ -105,8 +104,13 @@ func (k *keeper) run(ctx context.Context) {
 	}
 	select {
 	case <-k.checked:
+		failed := func(ctx context.Context, err error) {
+			k.watchFailed(ctx, err)
+			// Readiness follows the last pass, and must not outlast the server.
+			k.queue.AddAfter(recipeJob, settle)
+		}
 		for _, source := range k.sources() {
-			running.Go(func() { source.follow(ctx, k.watchFailed) })
+			running.Go(func() { source.follow(ctx, failed) })
 		}
 		running.Go(func() { k.approve(ctx) })
 	case <-ctx.Done():
@@ -114,7 +118,7 @@ func (k *keeper) run(ctx context.Context) {
 	<-ctx.Done()
 	k.queue.ShutDown()
 	running.Wait()
-	utilnet.CloseIdleConnectionsFor(k.http.Transport)
+	k.disconnect()
 }
 
 func (k *keeper) work(ctx context.Context, passes map[job]func(context.Context) error) {

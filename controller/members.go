@@ -107,6 +107,7 @@ func (m *members) Start(ctx context.Context) error {
 	}
 	m.running.Wait()
 	m.events().Shutdown()
+	m.host.disconnect()
 	return nil
 }
 
@@ -117,7 +118,8 @@ func (m *members) changed(ctx context.Context, kind watch.EventType, obj *unstru
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	old := m.enrollers[resource.key()]
-	if old != nil && !gone && old.UID == resource.UID && old.Generation >= resource.Generation {
+	// A restore of etcd can bring an earlier generation back.
+	if old != nil && !gone && old.UID == resource.UID && old.Generation == resource.Generation {
 		return
 	}
 	if old != nil {

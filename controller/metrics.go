@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"sync"
 
@@ -61,3 +63,17 @@ func (r reporter) expires(certificate string, expiries []int64) {
 	}
 	nearestExpiry.WithLabelValues(r.id, certificate).Set(float64(slices.Min(expiries)))
 }
+
+// requestCount is controller-runtime's counter of requests, which it does not export. Registering its twin returns it.
+var requestCount = sync.OnceValue(func() *prometheus.CounterVec {
+	twin := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "rest_client_requests_total", Help: "Number of HTTP requests, partitioned by status code, method, and host.",
+	}, []string{"code", "method", "host"})
+	var registered prometheus.AlreadyRegisteredError
+	errors.As(metrics.Registry.Register(twin), &registered)
+	original, _ := registered.ExistingCollector.(*prometheus.CounterVec)
+	return cmp.Or(original, twin)
+})
+
+// forgetRequests drops the series of a server that is no longer used.
+func forgetRequests(host string) { requestCount().DeletePartialMatch(prometheus.Labels{"host": host}) }

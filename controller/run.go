@@ -25,6 +25,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/relist"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -55,6 +56,20 @@ type RunOptions struct {
 }
 
 func (o RunOptions) leaseNamespace() string { return cmp.Or(o.LeaseNamespace, metav1.NamespaceSystem) }
+
+// load reads the files that the config names. client-go would follow them with goroutines that never end.
+func (o RunOptions) load() (*rest.Config, error) {
+	config, err := o.Config()
+	if err != nil {
+		return nil, err
+	}
+	config = rest.CopyConfig(config)
+	err = rest.LoadTLSFiles(config)
+	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
+	// A certificate may have been replaced, and its key not yet.
+	_, pairErr := rest.TLSConfigFor(config)
+	return config, cmp.Or(err, pairErr)
+}
 
 // leaseName differs by mode, since a host cluster can itself be a control plane.
 func (c Controller) leaseName() string {
@@ -91,7 +106,7 @@ func (c Controller) Run(ctx context.Context, opts RunOptions) error {
 	if len(c.Host.Namespaces) == 0 {
 		c.Host.Namespaces = opts.Namespaces
 	}
-	config, err := opts.Config()
+	config, err := opts.load()
 	if err != nil {
 		return err
 	}
@@ -99,15 +114,17 @@ func (c Controller) Run(ctx context.Context, opts RunOptions) error {
 		session, cancel := context.WithCancel(ctx)
 		next := make(chan *rest.Config, 1)
 		go func(current *rest.Config) {
-			next <- awaitChange(session, current, opts.Config)
+			next <- awaitChange(session, current, opts.load)
 			cancel()
 		}(config)
-		mgr, err := c.newManager(ctx, config, opts)
+		own, disconnect := disposable(config)
+		mgr, err := c.newManager(ctx, own, opts)
 		started := err == nil
 		if started {
 			err = mgr.Start(session)
 		}
 		cancel()
+		disconnect()
 		select {
 		case config = <-next:
 		default:
@@ -142,7 +159,7 @@ func awaitChange(ctx context.Context, current *rest.Config, load func() (*rest.C
 			// client-go follows this file itself.
 			return []string{c.Host, string(c.CAData), c.BearerTokenFile}
 		}
-		return []string{c.Host, string(c.CAData), string(c.CertData), string(c.KeyData), c.BearerToken, c.CAFile, c.CertFile, c.KeyFile, c.ServerName}
+		return []string{c.Host, string(c.CAData), string(c.CertData), string(c.KeyData), c.BearerToken, c.ServerName}
 	}
 	for failing := false; sleep(ctx, reloadPeriod); {
 		next, err := load()
@@ -171,9 +188,9 @@ func (c Controller) newManager(ctx context.Context, config *rest.Config, opts Ru
 	config = rest.CopyConfig(config)
 	// The manager's clients pick the encoding for each kind, and a timeout would end their watches.
 	config.Timeout, config.ContentConfig = 0, rest.ContentConfig{}
-	lease := &leaseHealth{}
-	leaseConfig := rest.CopyConfig(config)
-	leaseConfig.Wrap(lease.wrap)
+	// Given a config for the Lease alone, the manager would start a second event recorder, and never stop it.
+	lease := &leaseHealth{name: c.leaseName()}
+	config.Wrap(lease.wrap)
 	// The manager adds to its scheme, and client-go's own is being read by every other client.
 	scheme := runtime.NewScheme()
 	if err := clientgoscheme.AddToScheme(scheme); err != nil {
@@ -181,10 +198,10 @@ func (c Controller) newManager(ctx context.Context, config *rest.Config, opts Ru
 	}
 	options := manager.Options{
 		Scheme: scheme,
-		Logger: klog.FromContext(ctx), GracefulShutdownTimeout: ptr.To(stopTimeout), Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Logger: klog.FromContext(ctx), GracefulShutdownTimeout: ptr.To(stopTimeout), Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), NewInformer: relist.NewInformer},
 		Metrics: metricsserver.Options{BindAddress: cmp.Or(opts.MetricsAddress, "0")}, HealthProbeBindAddress: opts.ProbeAddress,
 		LeaderElection: opts.LeaderElect, LeaderElectionID: c.leaseName(), LeaderElectionNamespace: opts.leaseNamespace(),
-		LeaderElectionConfig: leaseConfig, LeaderElectionReleaseOnCancel: true, LeaderElectionLabels: c.Recipe.ObjectLabels(),
+		LeaderElectionReleaseOnCancel: true, LeaderElectionLabels: c.Recipe.ObjectLabels(),
 	}
 	if len(opts.Namespaces) > 0 {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{}
@@ -207,12 +224,15 @@ func (c Controller) newManager(ctx context.Context, config *rest.Config, opts Ru
 }
 
 // leaseHealth tells a replica that waits its turn from one that could never lead, at the cost of no request.
-type leaseHealth struct{ answered atomic.Bool }
+type leaseHealth struct {
+	name     string
+	answered atomic.Bool
+}
 
 func (l *leaseHealth) wrap(next http.RoundTripper) http.RoundTripper {
 	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
 		response, err := next.RoundTrip(request)
-		if strings.Contains(request.URL.Path, "/leases") {
+		if path := request.URL.Path; strings.HasSuffix(path, "/leases/"+l.name) || request.Method == http.MethodPost && strings.HasSuffix(path, "/leases") {
 			l.answered.Store(err == nil && (response.StatusCode < http.StatusBadRequest || response.StatusCode == http.StatusConflict))
 		}
 		return response, err

@@ -138,23 +138,19 @@ func (c clients) secretSource(namespace, name string, changed func()) source {
 
 // follow watches until ctx ends, and reports only the first of a run of failures.
 func (s source) follow(ctx context.Context, failed func(context.Context, error)) {
-	version, pause, failing := "", firstRetry, false
+	pause, failing := firstRetry, false
 	for {
 		started := time.Now()
-		err := s.watchFrom(ctx, &version)
+		err := s.watchOnce(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		if time.Since(started) > maxRewatch {
 			pause, failing = firstRetry, false
 		}
-		if err != nil {
-			// Starting anew also covers a server that was restored to an earlier version.
-			version = ""
-			if !failing && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
-				failing = true
-				failed(ctx, err)
-			}
+		if err != nil && !failing && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+			failing = true
+			failed(ctx, err)
 		}
 		if !sleep(ctx, wait.Jitter(pause, 0.2)) {
 			return
@@ -163,38 +159,29 @@ func (s source) follow(ctx context.Context, failed func(context.Context, error))
 	}
 }
 
-// watchFrom moves version on with each event, and returns when the watch ends.
-func (s source) watchFrom(ctx context.Context, version *string) error {
-	anew, opts := *version == "", metav1.ListOptions{FieldSelector: s.selector}
-	if anew {
-		*version = "0"
-	}
-	if anew && s.list != nil {
+// watchOnce returns when the watch ends. It never resumes an earlier watch: after etcd is
+// restored, that version is in the future, and the server sends neither an event nor an error.
+func (s source) watchOnce(ctx context.Context) error {
+	opts := metav1.ListOptions{FieldSelector: s.selector, ResourceVersion: "0"}
+	if s.list != nil {
 		page, err := s.list(ctx, metav1.ListOptions{FieldSelector: s.selector, Limit: 1})
 		if err != nil {
 			return &workflow.Error{Verb: "list", Ref: s.ref, Err: err}
 		}
-		*version = page.GetResourceVersion()
+		opts.ResourceVersion = page.GetResourceVersion()
 	}
-	// From "0" with bookmarks the server would stream a list, which it refuses on an older etcd.
-	opts.ResourceVersion, opts.AllowWatchBookmarks = *version, *version != "0"
 	w, err := s.watch(ctx, opts)
 	if err != nil {
 		return &workflow.Error{Verb: "watch", Ref: s.ref, Err: err}
 	}
 	defer w.Stop()
-	if anew {
-		s.changed("", nil)
-	}
+	s.changed("", nil)
 	for event := range w.ResultChan() {
 		obj, ok := event.Object.(metav1.Object)
 		if !ok {
 			return &workflow.Error{Verb: "watch", Ref: s.ref, Err: apierrors.FromObject(event.Object)}
 		}
-		*version = obj.GetResourceVersion()
-		if event.Type != watch.Bookmark {
-			s.changed(event.Type, obj)
-		}
+		s.changed(event.Type, obj)
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -19,6 +18,8 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/relist"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -27,7 +28,7 @@ import (
 const maxRefusals = 3
 
 // Run handles CSRs as they come, until ctx ends, and then returns ctx's error.
-// While nothing changes, it makes no request but its watch. Invitations take
+// While nothing changes, it only lists and watches anew every few minutes. Invitations take
 // turns, so one that posts thousands of CSRs holds up no other.
 //
 // Once it has watched, it outlives every failure, and tells OnReport of them.
@@ -39,9 +40,8 @@ func (a Approver) Run(ctx context.Context, client kubernetes.Interface) error {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	source := &csrSource{client: client}
-	informer := cache.NewSharedIndexInformer(source.listWatch(), &csr{}, 0, nil)
+	informer := relist.NewInformer(&cache.ListWatch{ListWithContextFunc: source.list, WatchFuncWithContext: source.watch}, &csr{}, 0, nil)
 	q := newQueue(a, client, informer.GetStore())
-	source.onBreak = func(err error) { q.report(workflow.Report{}, err) }
 
 	refusals := 0
 	onError := func(ctx context.Context, _ *cache.Reflector, err error) {
@@ -49,8 +49,8 @@ func (a Approver) Run(ctx context.Context, client kubernetes.Interface) error {
 			return
 		}
 		// The reflector's own wrapping names a Go type.
-		if request := (*workflow.Error)(nil); errors.As(err, &request) {
-			err = request
+		if failed := (*workflow.Error)(nil); errors.As(err, &failed) {
+			err = failed
 		}
 		if !source.watched.Load() && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) {
 			refusals++
@@ -109,43 +109,28 @@ func trim(obj any) (any, error) {
 
 // csrSource lists and watches CSRs for the informer.
 type csrSource struct {
-	client kubernetes.Interface
-	// onBreak is told when the server has gone away, which the informer retries in silence.
-	onBreak func(error)
-
+	client  kubernetes.Interface
 	watched atomic.Bool
-	broken  bool
 }
 
-func (s *csrSource) listWatch() cache.ListerWatcher {
-	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: s.list, WatchFuncWithContext: s.watch}, s)
-}
-
-// IsWatchListSemanticsUnSupported has the informer list, which works on every
-// server and on fakes. A streamed list needs etcd's progress notifications.
-func (*csrSource) IsWatchListSemanticsUnSupported() bool { return true }
-
-func (s *csrSource) list(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	// The informer keeps every CSR, so pages would save no memory.
-	opts.Limit = 0
-	list, err := s.client.CertificatesV1().CertificateSigningRequests().List(ctx, opts)
+// list takes pages itself, since a token can post CSRs so large that the informer's would not fit a reply.
+func (s *csrSource) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	all := &certificatesv1.CertificateSigningRequestList{}
+	err := request.EachPage(ctx, s.client.CertificatesV1().CertificateSigningRequests().List, metav1.ListOptions{}, func(page *certificatesv1.CertificateSigningRequestList) bool {
+		all.ResourceVersion, all.Items = page.ResourceVersion, append(all.Items, page.Items...)
+		return true
+	})
 	if err != nil {
 		return nil, &workflow.Error{Verb: "list", Ref: api.Ref(&csr{}), Err: err}
 	}
-	return list, nil
+	return all, nil
 }
 
 func (s *csrSource) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	w, err := s.client.CertificatesV1().CertificateSigningRequests().Watch(ctx, opts)
-	if err == nil {
-		s.broken = false
-		s.watched.Store(true)
-		return w, nil
+	if err != nil {
+		return nil, &workflow.Error{Verb: "watch", Ref: api.Ref(&csr{}), Err: err}
 	}
-	err = &workflow.Error{Verb: "watch", Ref: api.Ref(&csr{}), Err: err}
-	if utilnet.IsConnectionRefused(err) && !s.broken {
-		s.broken = true
-		s.onBreak(err)
-	}
-	return nil, err
+	s.watched.Store(true)
+	return w, nil
 }

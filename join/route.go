@@ -19,6 +19,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/replies"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 )
@@ -147,6 +148,7 @@ func (c Credentials) discover(ctx context.Context, opts Options) (pinned []byte,
 }
 
 func (c Credentials) readInfo(ctx context.Context, config *rest.Config) (*corev1.ConfigMap, error) {
+	config.Wrap(replies.Limit)
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err

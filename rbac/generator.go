@@ -259,6 +259,9 @@ func removeGenerator(ctx context.Context, step *workflow.Step) error {
 	if err != nil {
 		return err
 	}
+	if record.Of(choices.Generator)[choices.TokenApprover] == choices.ByController {
+		step.Warnf("a controller has served this control plane; unless it has been stopped, it makes everything again")
+	}
 	var rights []workflow.Task
 	for _, obj := range roles.Generator(choices.Confined) {
 		rights = append(rights, workflow.Objects(GeneratorTask, obj))

@@ -33,14 +33,7 @@ type Pass struct {
 // to end under the same choices. If two runs conflict, the later value wins. The
 // earlier run applies that value, and fails with [ErrSuperseded].
 func Follow(ctx context.Context, step *workflow.Step, s Subject, named Values, fn func(context.Context, *Pass) error) error {
-	record, err := Current(ctx, step)
-	legacy := s.name == Generator.name && record.stored != nil && record.stored.Data[legacyMode] != ""
-	if err == nil && (legacy || !record.Holds(named)) {
-		record, err = edit(ctx, step, func(live Record) error {
-			live.choose(s, named)
-			return nil
-		})
-	}
+	record, err := store(ctx, step, s, named)
 	for pass := 1; err == nil; pass++ {
 		p := &Pass{Step: step, subject: s, record: record}
 		err = p.run(ctx, fn)

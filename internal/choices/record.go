@@ -67,6 +67,9 @@ var (
 	Agents    = Subject{"restrict-agents", Values{RestrictAgents: "true"}, ""}
 )
 
+// String returns the name of the task that follows the subject.
+func (s Subject) String() string { return s.name }
+
 func (s Subject) revisionKey() string { return "revision." + s.name }
 
 // has reports whether an entry of the record is the subject's.
@@ -214,7 +217,7 @@ func edit(ctx context.Context, step *workflow.Step, change func(Record) error) (
 		_, err = step.Run(ctx, []workflow.Task{task}, untracked)
 	case step.DryRun:
 		// The server lacks what the dry run has changed so far.
-		edited = Record{known.stored, migrate(known.data)}
+		edited = Record{known.stored.DeepCopy(), migrate(known.data)}
 		step.Record(workflow.Entry{Ref: Ref, Action: workflow.Updated})
 		err = change(edited)
 	default:

@@ -3,6 +3,7 @@ package request
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,9 @@ const (
 	maxRestarts = 3
 )
 
+// ErrTooLarge means that a reply is larger than the client takes.
+var ErrTooLarge = errors.New("the server's reply is too large")
+
 // EachPage hands every page of a list to visit, until visit returns false, so
 // that memory follows the page size and not the size of the fleet. When a
 // continuation expires the walk starts again, so visit may see an item twice.
@@ -26,6 +30,10 @@ func EachPage[L metav1.ListInterface](ctx context.Context, fetch func(context.Co
 		if expired && restarts < maxRestarts {
 			restarts++
 			opts.Continue = ""
+			continue
+		}
+		if errors.Is(err, ErrTooLarge) && opts.Limit > 1 {
+			opts.Limit = max(1, opts.Limit/10)
 			continue
 		}
 		if err != nil {

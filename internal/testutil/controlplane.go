@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -190,6 +191,26 @@ func (cp *ControlPlane) RestartAPIServer(t testing.TB, flags ...string) {
 	cp.StopAPIServer()
 	cp.opts.APIServerFlags = flags
 	Check(t, cp.startAPIServer(t))
+}
+
+// BackUp copies etcd's data, and returns the function that puts the copy back. Both restart every program.
+func (cp *ControlPlane) BackUp(t testing.TB) (restore func()) {
+	t.Helper()
+	args := cp.etcd.cmd.Args[1:]
+	data, backup := strings.TrimPrefix(args[0], "--data-dir="), cp.path("backup")
+	replace := func(to, from string) {
+		t.Helper()
+		cp.StopControllers()
+		cp.StopAPIServer()
+		cp.etcd.Interrupt()
+		Check(t, os.RemoveAll(to))
+		Check(t, os.CopyFS(to, os.DirFS(from)))
+		cp.etcd = cp.run(t, "etcd", args...)
+		Check(t, cp.startAPIServer(t))
+		cp.ResumeControllers(t)
+	}
+	replace(backup, data)
+	return func() { replace(data, backup) }
 }
 
 func (cp *ControlPlane) connect(t testing.TB) {
