@@ -21,6 +21,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -96,7 +97,7 @@ func (c Command) checkOptional() error {
 	if c.ClusterName != "" {
 		problems = append(problems, rbac.ValidateClusterName(c.ClusterName))
 	}
-	if strings.ContainsFunc(c.AgentImage, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+	if strings.ContainsFunc(c.AgentImage, unicode.IsSpace) || !redact.IsPrintable(c.AgentImage) {
 		problems = append(problems, fmt.Errorf("agent image %q: it holds a space or a control character", c.AgentImage))
 	}
 	return errors.Join(problems...)
@@ -123,10 +124,15 @@ func (c Command) line(program, verb string, more []string) (string, error) {
 	if c.ClusterNamespace != "" && c.ClusterNamespace != rbac.DefaultClusterNamespace {
 		words = append(words, "--cluster-namespace", c.ClusterNamespace)
 	}
+	line := shell.Join(append(words, more...)...)
+	// Quotes mean nothing to a terminal, so the line that people read would not be the one that they run.
+	if !redact.IsPrintable(line) {
+		problems = append(problems, errors.New("the command would hold a character that cannot be printed"))
+	}
 	if err := errors.Join(problems...); err != nil {
 		return "", err
 	}
-	return shell.Join(append(words, more...)...), nil
+	return line, nil
 }
 
 // ErrNotPublished means that the control plane has no cluster-info, so the recipe has yet to run there.

@@ -3,9 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -29,7 +27,7 @@ type checker struct {
 	admin kubernetes.Interface
 	// agent is set when the subject is one agent.
 	agent *agent
-	clock serverClock
+	clock route.Clock
 	// anyCluster accepts a server that has no Cluster API.
 	anyCluster bool
 
@@ -42,7 +40,7 @@ type checker struct {
 	tokens  fact[[]tokens.Stored]
 	csrs    fact[[]*certificatesv1.CertificateSigningRequest]
 	fleet   fact[inventory]
-	leaders map[manager]fact[leadership]
+	leases  fact[map[string]leadership]
 }
 
 // fact is something that several checks need. The first check that asks reads it. That
@@ -79,12 +77,11 @@ func newChecker(opts Options) (*checker, error) {
 	}
 
 	config := unlimited(c.Admin)
-	config.Wrap(c.clock.wrap)
+	config.Wrap(c.clock.Wrap)
 	admin, err := kubernetes.NewForConfig(config)
 	c.admin = admin
 	c.clusterInfo, c.tokens, c.choices = withClient(admin, clusterinfo.Get), withClient(admin, tokens.List), withClient(admin, bootstrap.ReadChoices)
-	c.csrs, c.fleet = withClient(admin, listCSRs), once(c.readFleet)
-	c.leaders = map[manager]fact[leadership]{kubeManager: c.readLeadership(kubeManager), karmadaManager: c.readLeadership(karmadaManager)}
+	c.csrs, c.fleet, c.leases = withClient(admin, listCSRs), once(c.readFleet), once(c.readLeases)
 	return c, err
 }
 
@@ -136,39 +133,6 @@ func (c *checker) checkClock(ctx context.Context, f *findings) error {
 	f.ok("the clocks agree")
 	return nil
 }
-
-// serverClock follows the Date header of the admin's responses, so that a wrong
-// clock on this machine makes no Lease look stale.
-type serverClock struct{ skew atomic.Int64 }
-
-func (s *serverClock) since(t time.Time) time.Duration {
-	// The header counts whole seconds, and a response may have waited.
-	if skew := time.Duration(s.skew.Load()); skew.Abs() > 5*time.Second {
-		return time.Since(t) + skew
-	}
-	return time.Since(t)
-}
-
-func (s *serverClock) wrap(next http.RoundTripper) http.RoundTripper { return dateReader{s, next} }
-
-type dateReader struct {
-	clock *serverClock
-	next  http.RoundTripper
-}
-
-func (d dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := d.next.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-		d.clock.skew.Store(int64(time.Until(date)))
-	}
-	return response, nil
-}
-
-// WrappedRoundTripper lets client-go reach the transport below.
-func (d dateReader) WrappedRoundTripper() http.RoundTripper { return d.next }
 
 func ago(d time.Duration) string { return duration.HumanDuration(max(d, 0)) + " ago" }
 

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -140,10 +141,10 @@ func (c *checker) checkSignatures(ctx context.Context, f *findings) error {
 	}
 	cause, fix := c.whyUnsigned(ctx)
 	if len(missing) > 0 {
-		f.fail(fix, "cluster-info's signature is missing for %s: %s", some(missing, ", "), cause)
+		f.fail(fix, "cluster-info's signature is missing for %s: %s", bulk.Some(missing), cause)
 	}
 	if len(stale) > 0 {
-		f.fail(fix, "cluster-info's signature is stale for %s, since its content changed: %s", some(stale, ", "), cause)
+		f.fail(fix, "cluster-info's signature is stale for %s, since its content changed: %s", bulk.Some(stale), cause)
 	}
 	return nil
 }
@@ -157,7 +158,7 @@ func (c *checker) whyUnsigned(ctx context.Context) (cause, fix string) {
 		allowed, err := request.Allowed(ctx, c.admin, signerUser, nil, &need)
 		return err == nil && !allowed
 	})
-	if state, _ := c.leaders[kubeManager](ctx); denied < 0 || state.stopped != "" {
+	if denied < 0 || c.leader(ctx, kubeManager.name).stopped != "" {
 		return cause, fix
 	}
 	// The Role matters only under --use-service-account-credentials, which Karmada's installers set.

@@ -11,6 +11,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 )
@@ -23,8 +24,9 @@ type agent struct {
 	rejection fact[*route.Problem]
 	// The rest are nil if all that we have is the agent's kubeconfig.
 	deployed    fact[member.Agent]
-	podProblems fact[[]string]
+	podProblems fact[[]member.Problem]
 	verified    fact[verified]
+	cluster     fact[*clusters.Cluster]
 }
 
 func (c *checker) useAgent(config fact[*rest.Config]) {
@@ -75,7 +77,6 @@ func agentOf(config *rest.Config) string {
 	return ""
 }
 
-// agentName is for after the checks, which have read all that it needs.
 func (c *checker) agentName(ctx context.Context) string {
 	if c.agent.deployed == nil {
 		return agentOf(withFiles(c.Admin))
@@ -85,16 +86,12 @@ func (c *checker) agentName(ctx context.Context) string {
 }
 
 func (c *checker) checkAgentKubeconfig(ctx context.Context, f *findings) error {
-	config, err := c.agent.config(ctx)
-	if err != nil {
-		return err
-	}
 	status := Warn
 	if c.ClusterName != "" || !c.Token.IsZero() {
 		status = Fail
 	}
 	f.add(status, "use an admin's kubeconfig for the control plane, or the member cluster's with doctor --member",
-		"this is the kubeconfig of the agent of %s, so only its certificate and route are checked", agentOf(config))
+		"this is the kubeconfig of the agent of %s, so only its certificate and route are checked", c.agentName(ctx))
 	return nil
 }
 
@@ -104,13 +101,14 @@ func (c *checker) checkAgentCertificate(ctx context.Context, f *findings) error 
 		return err
 	}
 	name, notAfter := agentOf(config), clientCertificate(config).NotAfter
+	cause := "the certificate of the agent of " + name + " " + expiry(notAfter)
 	if time.Now().After(notAfter) {
-		f.fail("on the control plane, "+rejoin(name), "the certificate of the agent of %s %s", name, expiry(notAfter))
+		f.fail("on the control plane, "+rejoin(name), "%s", cause)
 	} else if endsSoon(notAfter) {
-		f.warn(c.onMember("renew"), "the certificate of the agent of %s %s", name, expiry(notAfter))
+		f.warn(c.renew(ctx, ""), "%s", cause)
 	}
-	f.addExpiry(config.CAData, "have the control plane's admin publish the new CA, and then "+c.onMember("renew"))
-	f.ok("the certificate of the agent of %s %s", name, expiry(notAfter))
+	f.addExpiry(config.CAData, "have the control plane's admin publish the new CA, and then "+c.renew(ctx, ""))
+	f.ok("%s", cause)
 	return nil
 }
 
@@ -122,7 +120,7 @@ func (c *checker) checkAgentRoute(ctx context.Context, f *findings) error {
 	config, _ := c.agent.config(ctx)
 	problems := t.Problems(config.CAData)
 	if t.Scope() == route.Loopback && c.agent.deployed != nil {
-		f.warn("on the control plane, "+publishAnother+"; then "+c.onMember("renew")+" --endpoint URL", "%s is a loopback address, which in a pod is the pod itself", t.address())
+		f.warn("on the control plane, "+publishAnother+"; then "+c.renew(ctx, " --endpoint URL"), "%s is a loopback address, which in a pod is the pod itself", t.address())
 	}
 	// An agent that cannot renew its leader election Lease exits, so one that stays up has a way that we lack.
 	if len(t.Certificates()) == 0 && c.agentRuns(ctx) {
@@ -130,14 +128,14 @@ func (c *checker) checkAgentRoute(ctx context.Context, f *findings) error {
 	}
 	name := agentOf(config)
 	f.addRoute(t, withFixes(problems, "the CA has changed, so on the control plane, "+enroll(name)+", or "+rejoinOverwriting(name),
-		"if the control plane has a new address, "+c.onMember("renew")+" --endpoint URL"))
+		"if the control plane has a new address, "+c.renew(ctx, " --endpoint URL")))
 	if c.agent.verified != nil {
 		// The other checks say why an agent cannot be verified.
 		if v, err := c.agent.verified(ctx); err == nil {
 			creds := v.Credentials
 			agent := agentcsr.Agent{Endpoint: creds.Server, OwnEndpoint: creds.OwnEndpoint, CAs: agentcsr.Fingerprints(creds.CA)}
-			for _, lag := range lags(agent, creds.Published, c.onMember("renew")) {
-				f.warn(repair(v.Agent, lag.fix+"; or on the control plane, "+enroll(name)), "the agent %s", lag.cause)
+			for _, lag := range lags(agent, creds.Published) {
+				f.warn(c.renew(ctx, lag.flags), "the agent %s", lag.cause)
 			}
 		}
 	}

@@ -56,7 +56,7 @@ func (c *checker) checkCSRs(ctx context.Context, f *findings) error {
 			continue
 		}
 		refused := errors.Is(state, agentcsr.ErrRefused)
-		if isRenewal(csr) && served[csr.Spec.Username] || c.clock.since(csr.CreationTimestamp.Time) < csrGrace && !refused || examined == mostCSRs {
+		if isRenewal(csr) && served[csr.Spec.Username] || c.clock.Since(csr.CreationTimestamp.Time) < csrGrace && !refused || examined == mostCSRs {
 			continue
 		}
 		examined++

@@ -37,8 +37,10 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
@@ -94,7 +96,7 @@ func (c *checker) checks() []check {
 		return []check{
 			{"secret", c.checkSecret}, {"pods", c.checkPods}, {"certificate", c.checkAgentCertificate}, {"endpoint", c.checkAgentRoute},
 			{"clock", c.checkClock}, {"credentials", c.checkAuthentication}, {"rights", c.checkAgentRights}, {"renewal", c.checkRenewal},
-			{"identity", c.checkIdentity}, {"heartbeat", c.checkHeartbeat},
+			{"identity", c.checkIdentity}, {"heartbeat", c.checkHeartbeat}, {"works", c.checkWorks}, {"proxy", c.checkAgentProxy},
 		}
 	case c.agent != nil:
 		return []check{
@@ -112,7 +114,7 @@ func (c *checker) checks() []check {
 		{"permissions", c.checkPermissions}, {"leftovers", c.checkLeftovers}, {"generator", c.checkGenerator}, {"agents", c.checkAgents},
 		{"cluster-info", c.checkClusterInfo}, {"endpoint", c.checkEndpoint}, {"clock", c.checkClock}, {"anonymous", c.checkAnonymous},
 		{"token", c.checkTokens}, {"token-auth", c.checkTokenAuth}, {"signature", c.checkSignatures}, {"csr", c.checkCSRs},
-		{"invitations", c.checkInvitations},
+		{"invitations", c.checkInvitations}, {"works", c.checkWorks}, {"proxy", c.checkProxy},
 	}
 	if c.ClusterName != "" {
 		checks = append(checks, check{"cluster-name", c.checkClusterName})
@@ -275,9 +277,10 @@ func Permissions(probe bool) []workflow.Permission {
 		api.Needs[*rbacv1.ClusterRoleBinding]("", "", "get"),
 		api.Needs[*rbacv1.Role]("", "", "get"),
 		api.Needs[*rbacv1.RoleBinding]("", "", "get"),
-		// These hold in every namespace, since no Role can be put in karmada-system before it exists.
-		api.Needs[*coordinationv1.Lease]("", kubeManager.name, "get"),
-		api.Needs[*coordinationv1.Lease]("", karmadaManager.name, "get"),
+		// This holds in every namespace, since no Role can be put in karmada-system before it exists.
+		api.Needs[*coordinationv1.Lease]("", "", "list"),
+		roles.Needs("get", karmada.ClusterGroup, "clusters/proxy"),
+		[]workflow.Permission{{Verb: "create", Group: karmada.WorkGroup, Resource: "works", Namespace: metav1.NamespaceSystem}},
 		api.Needs[*corev1.Namespace]("", "", "list"),
 		api.Needs[*certificatesv1.CertificateSigningRequest]("", "", "list"),
 		api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", "get"),

@@ -48,7 +48,7 @@ func TestFaultsInTheControlPlanesFlags(t *testing.T) {
 	})
 
 	step("a member's own kubeconfig", func(t *testing.T, p plane) {
-		p.Kubectl(t, "", "create", "deployment", "karmada-agent", "--image", "registry.example/agent")
+		p.Kubectl(t, "", "create", "deployment", "karmada-agent", "--image", "registry.example/agent", "--", "agent", "--karmada-kubeconfig=/kubeconfig", "--cluster-name=a")
 		tu.Equal(t, len(p.doctor(p.asAdmin()).has("server", doctor.Fail, "a member cluster's", "doctor --member -n default").Findings), 1)
 		p.doctor(doctor.Options{Member: p.admin, Namespace: "default", Timeout: ample}).has("secret", doctor.Fail, "does not exist").has("pods", doctor.Fail, "no pod")
 	})
@@ -75,7 +75,7 @@ version: v1alpha1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSV
 
 	step("anonymous access is limited", func(t *testing.T, p plane) {
 		for _, opts := range []doctor.Options{p.asAdmin(), p.asMember()} {
-			p.doctor(opts).has("anonymous", doctor.Fail, "limited", "--authentication-config", clusterInfoPath).omits("--anonymous-auth")
+			p.doctor(opts).has("anonymous", doctor.Fail, "limited", "--authentication-config", clusterInfoPath)
 		}
 		tu.Contains(t, p.trial(), "--authentication-config")
 	})

@@ -9,7 +9,6 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
@@ -17,7 +16,9 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentuser"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -82,21 +83,14 @@ func (c *checker) readFleet(ctx context.Context) (inventory, error) {
 
 // add takes the member's CSRs, oldest first.
 func (m *fleetMember) add(csr *certificatesv1.CertificateSigningRequest) {
-	certs, err := certutil.ParseCertsPEM(csr.Status.Certificate)
-	if err != nil {
-		if asksKubeletSigner(csr) {
-			m.stuck = csr
-		}
-		return
-	}
-	m.issued, m.stuck = csr, nil
-	if csr.Annotations[agentcsr.AgentAnnotation] == agentcsr.Unrecorded {
-		return
+	if len(csr.Status.Certificate) > 0 {
+		m.issued, m.stuck = csr, nil
+	} else if asksKubeletSigner(csr) {
+		m.stuck = csr
 	}
 	// Nothing records a certificate while our approver is not running.
-	if m.Certificate == nil || certs[0].NotBefore.After(m.Certificate.NotBefore) {
-		m.Certificate = &fleet.Certificate{User: certs[0].Subject.CommonName, NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
-		m.Agent = cmp.Or((*fleet.Agent)(agentcsr.ParseAgent(csr.Annotations[agentcsr.AgentAnnotation])), m.Agent)
+	if cluster, seen := invitation.IssuedBy(csr); cluster != "" && (m.Certificate == nil || seen.NotBefore.After(m.Certificate.NotBefore)) {
+		m.Certificate, m.Agent = (*fleet.Certificate)(&seen.Certificate), cmp.Or((*fleet.Agent)(seen.Agent), m.Agent)
 	}
 }
 
@@ -133,11 +127,11 @@ func (c *checker) checkAgents(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(more) > 0 {
-		f.add(worst, "karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), some(more, ", "))
+		f.add(worst, "karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), bulk.Some(more))
 	}
 	caveat := ""
 	if len(unseen) > 0 {
-		caveat = "; whether these have the published endpoint and CAs is unknown, until enroll or member renew has served them: " + some(unseen, ", ")
+		caveat = "; whether these have the published endpoint and CAs is unknown, until enroll or member renew has served them: " + bulk.Some(unseen)
 	}
 	if all.partial == nil {
 		f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights%s", pulling, caveat)
@@ -188,10 +182,10 @@ func (c *checker) checkClusterName(ctx context.Context, f *findings) error {
 			f.fail(readmit(m), "member %s was removed, so its certificate has no rights, and no plain token can register that name", name)
 		}
 		f.ok("member %s was removed, and this invitation admits it anew", name)
-	case all.partial == nil && m.Cluster != nil:
+	case all.partial == nil && (m.Cluster != nil || len(*f) > 0):
 		f.ok("member %s is Ready, and its agent has its rights", name)
 	case len(m.rights.Lacks) > 0:
-		f.fail(c.addRights(ctx, m), "the agent of %s lacks rights: %s", name, some(m.rights.Lacks, "; "))
+		f.fail(c.addRights(ctx, m), "the agent of %s lacks rights: %s", name, bulk.Join(m.rights.Lacks, "; "))
 	case all.partial != nil:
 	case m.Rights != nil && m.rights.User == "" && (m.Invitation == nil || m.Invitation.State != fleet.Open):
 		f.warn(c.addRights(ctx, m), "the roles of %s are bound to nobody, since its invitation was not used; a plain token needs them bound", name)
@@ -231,6 +225,9 @@ func readmit(m *fleetMember) string {
 
 func enroll(name string) string { return "karmada-bootstrap enroll " + shell.Join(name) }
 
+// enrollDirectly is enroll for a member that the cluster proxy cannot reach.
+func enrollDirectly(name string) string { return enroll(name) + " --member-kubeconfig FILE" }
+
 func rejoin(name string) string {
 	return "karmada-bootstrap invite " + shell.Join(name) + " --rejoin --deploy --agent-image IMAGE"
 }
@@ -253,7 +250,7 @@ func clusterOf(user string) string {
 func (c *checker) misuse(ctx context.Context, m *fleetMember) (f findings) {
 	name := shell.Join(m.Name)
 	remove := "karmada-bootstrap agent remove " + name
-	switch excess := some(m.rights.Excess, "; "); {
+	switch excess := bulk.Join(m.rights.Excess, "; "); {
 	case excess == "":
 	case m.rights.Removed:
 		f.fail(remove+", and take it out of any YAML that is being applied", "member %s was removed, and has rights again: %s", m.Name, excess)

@@ -110,7 +110,8 @@ func TestMembersThatAreDown(t *testing.T) {
 
 	// A rebuilt cluster and a changed region leave no other trace.
 	down()
-	p.sick("a", "is down, with its last heartbeat 60m ago", "not running", "certificate has expired", "rebuilt", "region", "doctor --member", "agent add a --update-cluster", "invite a --rejoin")
+	p.sick("a", "is down, with its last heartbeat 60m ago", "not running", "certificate has expired", "rebuilt", "region", "doctor --member")
+	p.doctor(p.naming("a")).omits("--update-cluster", "--rejoin")
 	p.reports("a", metav1.ConditionTrue, time.Hour)
 	p.sick("a", "the member's clock")
 	p.reports("a", metav1.ConditionFalse, 0)

@@ -3,8 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
 )
@@ -24,19 +23,23 @@ const (
 	// deployGrace is the time from a certificate to a running agent, image pull included.
 	deployGrace = 5 * time.Minute
 
+	clusterGone   = "the Cluster %s was deleted while its agent runs, and an agent makes its Cluster only when it starts"
 	examineMember = "on the member, karmada-bootstrap doctor --member"
 	upgradeAgent  = "karmada-bootstrap member deploy --agent-image IMAGE, with an agent of " + agentcsr.RenewingVersions + " or later; until then, " + renewAgent
 )
 
 // examine returns what is wrong with one member. A fault gets the status given,
 // and a certificate that only ends soon a warning.
-func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, status Status) findings {
-	var f findings
+func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, status Status) (f findings) {
 	if m.rights.Removed {
 		return f
 	}
+	if m.Cluster == nil && c.leader(ctx, karmada.LeaderLeasePrefix+m.Name).running {
+		f.add(status, enrollDirectly(m.Name)+"; or "+c.addRights(ctx, m)+", and then on the member karmada-bootstrap member deploy; to stay out, karmada-bootstrap member leave there", clusterGone, m.Name)
+		return f
+	}
 	if m.Cluster == nil && m.Certificate != nil && len(m.rights.Lacks) == 0 {
-		if age := c.clock.since(m.Certificate.NotBefore) - backdating; age > deployGrace && (m.issued == nil || c.clock.since(m.issued.CreationTimestamp.Time) > deployGrace) {
+		if age := c.clock.Since(m.Certificate.NotBefore) - backdating; age > deployGrace && (m.issued == nil || c.clock.Since(m.issued.CreationTimestamp.Time) > deployGrace) {
 			f.add(status, examineMember, "member %s got its certificate %s and has no Cluster: its agent was never deployed, does not start, or cannot reach the control plane", m.Name, ago(age))
 		}
 	}
@@ -49,10 +52,10 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 		return f
 	}
 
-	beats := m.Heartbeat != nil && c.clock.since(*m.Heartbeat) <= heartbeatGrace
+	beats := m.Heartbeat != nil && c.clock.Since(*m.Heartbeat) <= heartbeatGrace
 	ready := m.Cluster.Ready.Status == metav1.ConditionTrue
 	// The first heartbeat follows the agent's first report.
-	up := ready && (beats || m.Heartbeat == nil && c.clock.since(m.Cluster.Ready.LastTransitionTime.Time) <= heartbeatGrace)
+	up := ready && (beats || m.Heartbeat == nil && c.clock.Since(m.Cluster.Ready.LastTransitionTime.Time) <= heartbeatGrace)
 	subject := "member " + m.Name
 	switch {
 	case up:
@@ -61,7 +64,7 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 	case m.Heartbeat == nil:
 		subject += " is down, with no heartbeat"
 	default:
-		subject += " is down, with its last heartbeat " + ago(c.clock.since(*m.Heartbeat))
+		subject += " is down, with its last heartbeat " + ago(c.clock.Since(*m.Heartbeat))
 	}
 	add := func(fix, cause string) { f.add(status, fix, "%s: %s", subject, cause) }
 
@@ -70,12 +73,11 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 		add(enroll(m.Name)+"; or "+rejoin(m.Name), "its certificate "+expiry(m.Certificate.NotAfter))
 	}
 	if !up && len(f) == 0 {
-		cause, fix := c.whyDown(ctx, m, beats)
-		add(fix, cause)
+		add(whyDown(m, beats))
 	}
 	if m.Agent != nil {
-		for _, lag := range lags(agentcsr.Agent(*m.Agent), all.published, renewAgent) {
-			f.warn(enroll(m.Name)+"; or on the member, while an approver runs to record it, "+lag.fix, "%s: as last seen, its agent %s", subject, lag.cause)
+		for _, lag := range lags(agentcsr.Agent(*m.Agent), all.published) {
+			f.warn(enroll(m.Name)+"; or on the member, while an approver runs to record it, "+renewAgent+lag.flags, "%s: as last seen, its agent %s", subject, lag.cause)
 		}
 	}
 	if m.stuck != nil {
@@ -88,17 +90,17 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 }
 
 // lag is something that will cut an agent off once a move, or a rotation of the CA, is finished.
-type lag struct{ cause, fix string }
+type lag struct{ cause, flags string }
 
-// lags compares an agent with what is published. renew is the command for its member.
-func lags(agent agentcsr.Agent, published clusterinfo.Info, renew string) []lag {
-	var found []lag
+// lags compares an agent with what is published. The flags are those that member renew needs.
+func lags(agent agentcsr.Agent, published clusterinfo.Info) (found []lag) {
+	flags := ""
 	if agent.ShouldMove(published.Server) {
-		renew += " --endpoint " + shell.Join(published.Server)
-		found = append(found, lag{"dials " + agent.Endpoint + ", and the published endpoint is " + published.Server + "; it is cut off when the old address goes", renew})
+		flags = " --endpoint " + shell.Join(published.Server)
+		found = append(found, lag{"dials " + agent.Endpoint + ", and the published endpoint is " + published.Server + "; it is cut off when the old address goes", flags})
 	}
 	if agent.LacksCA(published.CA) {
-		found = append(found, lag{"lacks a CA that is published; it is cut off when the API server's certificate comes from that CA", renew})
+		found = append(found, lag{"lacks a CA that is published; it is cut off when the API server's certificate comes from that CA", flags})
 	}
 	return found
 }
@@ -129,43 +131,27 @@ func (c *checker) addMissing(ctx context.Context, all inventory, m *fleetMember,
 	if len(m.rights.Lacks) == 0 || explained {
 		return
 	}
-	cause := "its agent lacks rights: " + some(m.rights.Lacks, "; ")
+	cause := "its agent lacks rights: " + bulk.Join(m.rights.Lacks, "; ")
 	if up && m.Certificate == nil && m.rights.ClusterNamespace == "" {
 		cause += " (this is harmless only if the agent uses other credentials, as one from Karmada's chart may)"
 	}
 	add(repair, cause)
 }
 
-// whyDown names every cause that leaves no other trace on the control plane, likeliest first.
-func (c *checker) whyDown(ctx context.Context, m *fleetMember, beats bool) (cause, fix string) {
+// whyDown names a fix only for a cause that shows on the control plane.
+func whyDown(m *fleetMember, beats bool) (fix, cause string) {
 	if ready := m.Cluster.Ready; beats || ready.Status == metav1.ConditionFalse && m.Heartbeat == nil {
-		return "its agent runs, and the Cluster says " + cmp.Or(ready.Message, ready.Reason, "nothing yet"), "check the member's own API server; " + examineMember
+		return "check the member's own API server; " + examineMember, "its agent runs, and the Cluster says " + cmp.Or(ready.Message, ready.Reason, "nothing yet")
 	}
-	rebuilt := "the cluster was rebuilt, and its agent exits because the Cluster has the old ID"
 	if m.issued != nil && (m.Heartbeat == nil || m.issued.CreationTimestamp.After(*m.Heartbeat)) {
 		if from, _ := agentcsr.ClusterOf(m.issued); from != nil && m.Cluster.ID != "" && from.ID != m.Cluster.ID {
-			return rebuilt, rejoinOverwriting(m.Name)
+			return rejoinOverwriting(m.Name), "the cluster was rebuilt, and its agent exits because the Cluster has the old ID"
 		}
 	}
-
-	causes, fixes := []string{"its agent is not running, or cannot reach the control plane"}, []string{examineMember + " tells which"}
+	cause = "its agent is not running or cannot reach the control plane; or its certificate has expired; or it exits, as in a rebuilt cluster or with another region"
 	if m.Cluster.Ready.Status == metav1.ConditionTrue && m.Heartbeat != nil {
 		// Karmada goes by changes to the Lease, so it would have noticed a real silence.
-		causes = append(causes, "the member's clock is behind, since the Cluster is still Ready")
+		cause += "; or the member's clock is behind, since the Cluster is still Ready"
 	}
-	if m.Certificate == nil || time.Now().After(m.Certificate.NotAfter) {
-		causes = append(causes, "its certificate has expired")
-	}
-	if m.Heartbeat != nil && m.Certificate != nil && m.Certificate.NotBefore.Add(backdating).After(*m.Heartbeat) {
-		// It has joined again since, and has not been heard from.
-		causes = slices.Insert(causes, 0, rebuilt)
-	} else {
-		causes = append(causes, rebuilt)
-	}
-	fixes = append(fixes, "for a rebuilt cluster or an expired certificate, "+rejoinOverwriting(m.Name))
-	if !m.rights.UpdateCluster {
-		causes = append(causes, "its agent was given another region, zone, provider or endpoint, and may not update its Cluster")
-		fixes = append(fixes, "for another region, "+c.addRights(ctx, m)+" --update-cluster")
-	}
-	return strings.Join(causes, "; or "), strings.Join(fixes, "; ")
+	return examineMember + " tells which, and what cures it", cause
 }

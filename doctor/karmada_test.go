@@ -72,7 +72,7 @@ func TestWithKarmadasOwnPrograms(t *testing.T) {
 	moved := strings.ReplaceAll(cluster.Kubectl(t, "", "-n", "karmada-system", "get", "deployment", "karmada-agent", "-o", "jsonpath={.spec}"), "=north", "=south")
 	tu.Must(deployments.Patch(ctx, "karmada-agent", types.MergePatchType, []byte(`{"spec": `+moved+"}"), metav1.PatchOptions{}))(t)
 	silent()
-	show(p.asAdmin()).has("agents", doctor.Warn, "member a is down", "another region", "agent add a --update-cluster")
+	show(p.asAdmin()).has("agents", doctor.Warn, "member a is down", "another region", "doctor --member")
 	examine().has("identity", doctor.Fail, `"north" to "south"`, "agent add system:karmada:agent:a --update-cluster").has("heartbeat", doctor.Fail)
 	p.run(rbac.Agents(rbac.AgentOptions{UpdateCluster: true}, "a"))
 	p.settle()

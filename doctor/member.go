@@ -8,12 +8,12 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/shell"
@@ -41,14 +41,21 @@ func (c *checker) useDeployedAgent() error {
 		deployed.Credentials.ProxyURL = cmp.Or(deployed.Credentials.ProxyURL, c.proxyFor(ctx, deployed.Credentials.Server))
 		return deployed, err
 	})
-	c.agent.podProblems = once(func(ctx context.Context) ([]string, error) {
+	c.agent.podProblems = once(func(ctx context.Context) ([]member.Problem, error) {
 		deployed, err := c.agent.deployed(ctx)
-		if err != nil || deployed.Deployment == nil {
+		if err != nil {
 			return nil, errNoAgent
 		}
 		return deployed.PodProblems(ctx), ctx.Err()
 	})
 	c.agent.verified = once(c.verify)
+	c.agent.cluster = once(func(ctx context.Context) (*clusters.Cluster, error) {
+		v, err := c.agent.verified(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return clusters.Get(workflow.WithRetryFor(ctx, 0), v.client, v.Credentials.ClusterName)
+	})
 	return nil
 }
 
@@ -63,10 +70,10 @@ func (c *checker) proxyFor(ctx context.Context, server string) string {
 
 // onMember is one of our commands for the agent that is being examined.
 func (c *checker) onMember(verb string) string {
-	if c.Namespace == "" || c.Namespace == karmada.SystemNamespace {
-		return "karmada-bootstrap member " + verb
+	if c.Namespace != "" && c.Namespace != karmada.SystemNamespace {
+		verb += " -n " + c.Namespace
 	}
-	return "karmada-bootstrap member " + verb + " -n " + c.Namespace
+	return "karmada-bootstrap member " + verb
 }
 
 // repair is the fix for an agent: ours, unless the agent is another installer's.
@@ -78,13 +85,22 @@ func repair(agent member.Agent, ours string) string {
 		rejoin(cmp.Or(agent.Options.ClusterName, "NAME"))
 }
 
-// kubectl is a command on the agent's Deployment.
-func kubectl(agent member.Agent, verb string) string {
-	name := karmada.AgentName
-	if agent.Deployment != nil {
-		name = agent.Deployment.Name
+// mend is the fix for a problem of the deployed agent.
+func (c *checker) mend(agent member.Agent, problem member.Problem) string {
+	if agent.Foreign != nil {
+		return cmp.Or(problem.OnMember, repair(agent, ""))
 	}
-	return "kubectl -n " + agent.Options.Namespace + " " + verb + " deployment/" + name
+	return problem.Fix(c.onMember("deploy"))
+}
+
+// renew is the fix that gives the agent a new certificate.
+func (c *checker) renew(ctx context.Context, flags string) string {
+	if c.agent.deployed != nil {
+		if deployed, _ := c.agent.deployed(ctx); deployed.Foreign != nil && deployed.CheckRenewable() != nil {
+			return repair(deployed, "")
+		}
+	}
+	return c.onMember("renew") + flags
 }
 
 func (c *checker) checkSecret(ctx context.Context, f *findings) error {
@@ -119,18 +135,13 @@ func (c *checker) checkSecret(ctx context.Context, f *findings) error {
 }
 
 func (c *checker) checkPods(ctx context.Context, f *findings) error {
-	deployed, err := c.agent.deployed(ctx)
-	if err == nil && deployed.Deployment == nil {
-		f.fail(c.onMember("deploy")+" --agent-image IMAGE", "the namespace %s has the agent's Secret, and no Deployment %s", deployed.Options.Namespace, karmada.AgentName)
-		return nil
-	}
+	deployed, _ := c.agent.deployed(ctx)
 	problems, err := c.agent.podProblems(ctx)
 	if err != nil {
 		return err
 	}
 	for _, problem := range problems {
-		f.fail("cure any other failure first; then "+kubectl(deployed, "logs")+" and kubectl -n "+deployed.Options.Namespace+" describe pods say more; "+
-			repair(deployed, c.onMember("deploy")+" repairs the Deployment"), "%s", problem)
+		f.fail(c.mend(deployed, problem), "%s", problem)
 	}
 	f.ok("the agent's pods are ready")
 	return nil
@@ -159,7 +170,7 @@ func (c *checker) verify(ctx context.Context) (verified, error) {
 	deployed, _ := c.agent.deployed(ctx)
 	config, _ := c.agent.config(ctx)
 	config = unlimited(config)
-	config.Wrap(c.clock.wrap)
+	config.Wrap(c.clock.Wrap)
 	client, err := kubernetes.NewForConfig(config)
 	if err == nil {
 		deployed.Credentials, err = deployed.Credentials.Verify(ctx)
@@ -195,9 +206,9 @@ func (c *checker) checkAgentRights(ctx context.Context, f *findings) error {
 	case v.Credentials.Unreviewed != "":
 		return errors.New(v.Credentials.Unreviewed)
 	case len(v.Credentials.Lacks) > 0:
-		f.fail(v.addRights(""), "the agent may not %s", some(v.Credentials.Lacks, "; "))
+		f.fail(v.addRights(""), "the agent may not %s", bulk.Join(v.Credentials.Lacks, "; "))
 	case len(v.Credentials.LacksAdded) > 0:
-		f.warn(v.addRights(""), "the agent lacks rules that the control plane has added, and may not %s", some(v.Credentials.LacksAdded, "; "))
+		f.warn(v.addRights(""), "the agent lacks rules that the control plane has added, and may not %s", bulk.Join(v.Credentials.LacksAdded, "; "))
 	}
 	f.ok("the agent has its rights")
 	return nil
@@ -208,13 +219,9 @@ func (c *checker) checkRenewal(ctx context.Context, f *findings) error {
 	if err != nil || deployed.Deployment == nil {
 		return errNoAgent
 	}
-	renews, known, why := deployed.Renews()
-	if known && !renews {
-		fix := c.onMember("deploy")
-		if renews, known := agentcsr.ImageRenews(deployed.Options.Image); known && !renews {
-			fix += " --agent-image IMAGE, with an agent of " + agentcsr.RenewingVersions + " or later"
-		}
-		f.warn(repair(deployed, fix+"; until then, "+c.onMember("renew")), "the agent will not renew its certificate: %s", why)
+	problem, known := deployed.Renewal()
+	if problem != nil {
+		f.warn(c.mend(deployed, *problem), "%s", problem)
 	}
 	v, err := c.agent.verified(ctx)
 	switch {
@@ -225,7 +232,7 @@ func (c *checker) checkRenewal(ctx context.Context, f *findings) error {
 	case !v.Credentials.MayRenew:
 		f.warn("on the control plane, "+runInit, "the control plane would not approve the agent's renewal: it may not create certificatesigningrequests/%s", karmada.RenewalSubresource)
 	case !known:
-		return skipped(why)
+		return skipped("the image's tag does not tell its version, and agents can renew from " + agentcsr.RenewingVersions)
 	}
 	f.ok("the agent is set to renew its certificate, and the control plane would approve that")
 	return nil
@@ -265,30 +272,26 @@ func (c *checker) checkHeartbeat(ctx context.Context, f *findings) error {
 		return err
 	}
 	name := v.Credentials.ClusterName
-	lease, err := api.Find[*coordinationv1.Lease](ctx, v.client, karmada.ClusterNamespace, name)
+	cluster, err := c.agent.cluster(ctx)
 	if err != nil {
 		return err
 	}
-	fix := "cure any other failure first; then " + kubectl(v.Agent, "logs") +
-		" says why, since a pod's DNS, proxy and network policies are not this machine's"
-	if lease == nil || lease.Spec.RenewTime == nil {
-		f.fail(fix, "the control plane has had no heartbeat from %s", name)
+	if cluster == nil && c.agentRuns(ctx) {
+		f.fail("cure any other failure first; then "+repair(v.Agent, c.onMember("deploy"))+"; or, to stay out, "+c.onMember("leave"), clusterGone, name)
 		return nil
 	}
-	age := c.clock.since(lease.Spec.RenewTime.Time)
-	if age > heartbeatGrace {
-		f.fail(fix, "the last heartbeat of %s was %s", name, ago(age))
-		return nil
-	}
-	cluster, err := clusters.Get(workflow.WithRetryFor(ctx, 0), v.client, name)
+	lease, err := api.Find[*coordinationv1.Lease](ctx, v.client, karmada.ClusterNamespace, name)
+	const fix = "cure any other failure first; then the agent's log says why, since a pod's DNS, proxy and network policies are not this machine's"
 	switch {
 	case err != nil:
 		return err
-	case cluster == nil:
-		f.fail(kubectl(v.Agent, "rollout restart"), "the Cluster %s is gone, and the agent makes it only when it starts", name)
-	case cluster.Ready().Status != metav1.ConditionTrue:
+	case cluster == nil || lease == nil || lease.Spec.RenewTime == nil:
+		f.fail(fix, "the control plane has had no heartbeat from %s", name)
+	case c.clock.Since(lease.Spec.RenewTime.Time) > heartbeatGrace:
+		f.fail(fix, "the last heartbeat of %s was %s", name, ago(c.clock.Since(lease.Spec.RenewTime.Time)))
+	case !cluster.IsReady():
 		f.fail("check this cluster's own API server, and the agent's log", "the Cluster %s is not Ready: %s", name, cmp.Or(cluster.Ready().Message, "the agent has not reported yet"))
 	}
-	f.ok("the Cluster %s is Ready, and its last heartbeat was %s", name, ago(age))
+	f.ok("the Cluster %s is Ready, and has a recent heartbeat", name)
 	return nil
 }

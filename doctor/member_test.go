@@ -21,6 +21,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -62,6 +63,13 @@ func (c cluster) join(again bool) {
 		Join:  join.Options{Endpoint: command.Info.Server, Token: command.Token, ClusterName: "a", CA: command.Info.CA},
 		Agent: member.Options{Image: agentImage}, Outputs: join.Outputs{Overwrite: again},
 	}))
+	// An agent stores these when it starts. Any token that the member takes will do.
+	token := tu.Must(tokens.Generate())(c.p.t)
+	c.run(tokens.Ensure(tokens.Spec{Token: token}))
+	for _, name := range []string{"a", "a-impersonator"} {
+		meta := metav1.ObjectMeta{Namespace: "karmada-cluster", Name: name}
+		c.p.run(workflow.Objects("stored", &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"token": []byte(token.Reveal()), "caBundle": c.Info.CA}}))
+	}
 }
 
 func (c cluster) podIs(status string) {
@@ -164,7 +172,7 @@ func TestADeployedAgentsStanding(t *testing.T) {
 
 	opts := doctor.Options{Member: c.Config(), Timeout: ample}
 	p.reports("a", metav1.ConditionUnknown, time.Hour)
-	p.doctor(opts).has("heartbeat", doctor.Fail, "60m ago", "logs deployment/karmada-agent")
+	p.doctor(opts).has("heartbeat", doctor.Fail, "60m ago", "the agent's log")
 	p.reports("a", metav1.ConditionFalse, 0)
 	p.doctor(opts).has("heartbeat", doctor.Fail, "not Ready: so it is")
 }
@@ -231,6 +239,8 @@ func TestAnAgentOfKarmadasChartIsExaminedThroughItsOwnSecret(t *testing.T) {
 		found := c.doctor().has("secret", doctor.OK, release+"-kubeconfig").has("pods", doctor.OK).has("heartbeat", doctor.OK).
 			has("renewal", doctor.Warn, "the tool that installed it", "invite a --rejoin").omits("member deploy")
 		tu.Equal(t, found.Count(doctor.Fail), 0)
+		store(release+"-kubeconfig", tu.Kubeconfig(t, p.asAgent(p.CA, time.Now().AddDate(0, 0, 10))))
+		c.doctor().has("certificate", doctor.Warn, "expires in 9d", "the tool that installed it").omits("member renew")
 
 		store(release+"-kubeconfig", tu.Kubeconfig(t, p.admin))
 		found = c.doctor().has("secret", doctor.Warn, "only the pods are examined").has("pods", doctor.OK)

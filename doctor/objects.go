@@ -17,6 +17,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/audit"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/choices"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
@@ -94,7 +95,7 @@ func (c *checker) checkPermissions(ctx context.Context, f *findings) error {
 	}
 	for _, subject := range slices.Sorted(maps.Keys(refused)) {
 		f.fail(runInit+"; if that changes nothing, check that kube-apiserver's --authorization-mode has RBAC and that its built-in roles are whole",
-			"%s may not %s", subject, some(refused[subject], ", "))
+			"%s may not %s", subject, bulk.Some(refused[subject]))
 	}
 	f.ok("every bootstrap permission is in force")
 	return nil

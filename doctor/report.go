@@ -117,15 +117,6 @@ func (f *findings) couldNotCheck(err error) {
 	(*f)[len(*f)-1].unanswered = !errors.As(err, new(skipped))
 }
 
-// some joins the first few items, since a fleet can have thousands.
-func some(items []string, separator string) string {
-	const most = 5
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], separator), len(items)-most)
-	}
-	return strings.Join(items, separator)
-}
-
 const (
 	runInit    = "karmada-bootstrap init"
 	renewAgent = "karmada-bootstrap member renew"

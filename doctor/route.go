@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/replies"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 )
@@ -44,15 +45,11 @@ func (c *checker) tryRoute(ctx context.Context) (trial, error) {
 		}
 	}
 	t := trial{r, r.Try(ctx)}
-	if c.Endpoint == "" && t.onlyInCluster() {
+	// Such an address may well work inside its cluster, and only not here.
+	if c.Endpoint == "" && t.Scope() == route.InCluster && len(t.Certificates()) == 0 {
 		return t, errInCluster
 	}
 	return t, nil
-}
-
-// onlyInCluster reports whether the address may well work inside its cluster, and only not here.
-func (t trial) onlyInCluster() bool {
-	return t.Scope() == route.InCluster && len(t.Certificates()) == 0
 }
 
 // address is the endpoint as findings show it.
@@ -60,7 +57,7 @@ func (t trial) address() string { return strings.TrimPrefix(t.Endpoint, "https:/
 
 // client takes the members' route. With no CA it verifies nothing, so it must then have no token.
 func (t trial) client(ca []byte, token tokens.Token) (kubernetes.Interface, error) {
-	config := &rest.Config{Host: t.Endpoint, Proxy: t.Proxy, QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: ca, Insecure: len(ca) == 0}}
+	config := &rest.Config{Host: t.Endpoint, Proxy: t.Proxy, QPS: -1, WrapTransport: replies.Limit, TLSClientConfig: rest.TLSClientConfig{CAData: ca, Insecure: len(ca) == 0}}
 	if len(ca) > 0 && !token.IsZero() {
 		config.BearerToken = token.Reveal()
 	}
@@ -152,12 +149,8 @@ func (f *findings) addRoute(t trial, problems []*route.Problem) {
 	}
 }
 
-const (
-	allowPath = "add `- path: /api/v1/namespaces/kube-public/configmaps/cluster-info` to anonymous.conditions in kube-apiserver's --authentication-config, and restart it"
-	doWithout = "; or do without discovery: " + runInit + " --no-anonymous-read, and then " + inviteAgain
-)
-
-var errThrottled = errors.New("the server throttles anonymous requests")
+const allowAnonymous = "if kube-apiserver has --anonymous-auth=false, make it true; if its --authentication-config has a section anonymous, which rules that flag out, " +
+	"set enabled: true there and let its conditions include the path /api/v1/namespaces/kube-public/configmaps/cluster-info"
 
 func (c *checker) checkAnonymous(ctx context.Context, f *findings) error {
 	if c.admin == nil && len(c.CA) > 0 {
@@ -181,34 +174,17 @@ func (c *checker) checkAnonymous(ctx context.Context, f *findings) error {
 			"anyone may read cluster-info, although --no-anonymous-read was chosen")
 	case c.noDiscovery(ctx):
 		f.ok("anonymous users may not read cluster-info, as chosen; invitations carry the CA")
-	case code == http.StatusUnauthorized && t.anonymousElsewhere(ctx):
-		f.add(status, allowPath+doWithout, "anonymous access is limited to other paths by --authentication-config, so members cannot read cluster-info")
 	case code == http.StatusUnauthorized:
-		f.add(status, "if kube-apiserver has --anonymous-auth=false, make it true; if its --authentication-config has a section anonymous, which rules that flag out, set enabled: true there and "+
-			"let its conditions include the path /api/v1/namespaces/kube-public/configmaps/cluster-info"+doWithout+", or join with --ca-file",
-			"anonymous access is off, by --anonymous-auth=false or by --authentication-config, so members cannot read cluster-info")
+		f.add(status, allowAnonymous+"; or do without discovery: "+runInit+" --no-anonymous-read, and then "+inviteAgain+", or join with --ca-file",
+			"anonymous access is off or limited to other paths, by --anonymous-auth=false or by --authentication-config, so members cannot read cluster-info")
 	case code == http.StatusForbidden && c.admin == nil:
 		f.fail("on the control plane, "+runInit+"; under --no-anonymous-read, use the command that "+inviteAgain+" prints, or --ca-file",
 			"system:anonymous may not get the ConfigMap kube-public/cluster-info: the control plane was never prepared, or its admin chose that")
 	case code == http.StatusForbidden:
 		f.fail(runInit, "system:anonymous may not get the ConfigMap kube-public/cluster-info")
 	case code == http.StatusTooManyRequests:
-		return errThrottled
+		return errors.New("the server throttles anonymous requests")
 	}
 	f.ok("anyone may read cluster-info")
 	return nil
-}
-
-// anonymousElsewhere asks for the paths that sites keep open for their health checks.
-func (t trial) anonymousElsewhere(ctx context.Context) bool {
-	client, err := t.client(nil, tokens.Token{})
-	if err != nil {
-		return false
-	}
-	for _, path := range []string{"/livez", "/readyz", "/healthz"} {
-		if client.Discovery().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error() == nil {
-			return true
-		}
-	}
-	return false
 }

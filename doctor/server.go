@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
+	"github.com/karmadabootstrap/karmada-bootstrap/member"
 )
 
 const (
@@ -40,9 +40,9 @@ func (c *checker) checkServer(ctx context.Context, f *findings) error {
 	case isKarmada:
 		f.ok("the server is a Karmada control plane")
 	default:
-		if namespace := agentNamespace(ctx, c.admin); namespace != "" {
-			f.failAlone("karmada-bootstrap doctor --member -n "+namespace+"; or, for the control plane, use the kubeconfig of the Karmada API server",
-				"this kubeconfig is a member cluster's, not the control plane's: the cluster has %s in the namespace %s", karmada.AgentName, namespace)
+		if agent, _ := member.Find(ctx, c.admin, "", ""); agent.Deployment != nil {
+			f.failAlone("karmada-bootstrap doctor --member -n "+agent.Options.Namespace+"; or, for the control plane, use the kubeconfig of the Karmada API server",
+				"this kubeconfig is a member cluster's, not the control plane's: the cluster has an agent")
 		} else {
 			f.fail(useKarmada+"; on a member, use karmada-bootstrap doctor --member", notKarmada, saw)
 		}
@@ -75,15 +75,6 @@ func (c *checker) explainFailure(ctx context.Context, f *findings, err error) {
 		return
 	}
 	f.fail("check --kubeconfig and --context, and that the API server is running", "the control plane does not answer: %v", err)
-}
-
-// agentNamespace returns where a cluster has karmada-agent, or nothing if it has none or will not say.
-func agentNamespace(ctx context.Context, client kubernetes.Interface) string {
-	opts := metav1.ListOptions{FieldSelector: "metadata.name=" + karmada.AgentName}
-	if list, err := client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, opts); err == nil && len(list.Items) > 0 {
-		return list.Items[0].Namespace
-	}
-	return ""
 }
 
 func (c *checker) checkMembersServer(ctx context.Context, f *findings) error {
@@ -166,18 +157,27 @@ type leadership struct {
 	stopped string
 }
 
-func (c *checker) readLeadership(m manager) fact[leadership] {
-	return once(func(ctx context.Context) (leadership, error) {
-		lease, err := api.Find[*coordinationv1.Lease](ctx, c.admin, m.namespace, m.name)
-		if lease == nil || lease.Spec.RenewTime == nil || lease.Spec.LeaseDurationSeconds == nil {
-			return leadership{}, err
+// readLeases goes by name alone, since an agent's can be in any namespace.
+func (c *checker) readLeases(ctx context.Context) (map[string]leadership, error) {
+	all := map[string]leadership{}
+	err := api.List(ctx, c.admin, metav1.NamespaceAll, metav1.ListOptions{}, func(lease *coordinationv1.Lease) {
+		if lease.Spec.RenewTime == nil || lease.Spec.LeaseDurationSeconds == nil || all[lease.Name].running {
+			return
 		}
-		age, term := c.clock.since(lease.Spec.RenewTime.Time), time.Duration(*lease.Spec.LeaseDurationSeconds)*time.Second
+		age, term := c.clock.Since(lease.Spec.RenewTime.Time), time.Duration(*lease.Spec.LeaseDurationSeconds)*time.Second
+		state := leadership{running: age <= term && ptr.Deref(lease.Spec.HolderIdentity, "") != ""}
 		if age > term+leaderGrace {
-			return leadership{stopped: fmt.Sprintf("%s is not running: it last renewed its Lease %s", m.name, ago(age))}, nil
+			state.stopped = lease.Name + " is not running: it last renewed its Lease " + ago(age)
 		}
-		return leadership{running: age <= term && ptr.Deref(lease.Spec.HolderIdentity, "") != ""}, nil
+		all[lease.Name] = state
 	})
+	return all, err
+}
+
+// leader tells nothing where the Leases cannot be read, which the check "controllers" reports.
+func (c *checker) leader(ctx context.Context, name string) leadership {
+	all, _ := c.leases(ctx)
+	return all[name]
 }
 
 func (m manager) start() string {
@@ -186,24 +186,23 @@ func (m manager) start() string {
 
 // checkControllers says nothing of a manager that has no Lease.
 func (c *checker) checkControllers(ctx context.Context, f *findings) error {
+	all, err := c.leases(ctx)
 	for _, m := range []manager{kubeManager, karmadaManager} {
-		switch state, err := c.leaders[m](ctx); {
-		case err != nil:
-			return err
+		switch state := all[m.name]; {
 		case state.stopped != "":
 			f.fail(m.start()+"; if it runs without leader election now, kubectl -n "+m.namespace+" delete lease "+m.name, "%s", state.stopped)
 		case state.running:
 			f.add(OK, "", "%s holds its Lease", m.name)
 		}
 	}
-	return nil
+	return err
 }
 
 // whyIdle says why one of a manager's controllers does nothing. needs are the
 // flags that it takes beside its name.
 func (c *checker) whyIdle(ctx context.Context, m manager, controller, needs string) (cause, fix string) {
 	enable := "with " + controller + " among its --controllers" + needs
-	switch state, _ := c.leaders[m](ctx); {
+	switch state := c.leader(ctx, m.name); {
 	case state.stopped != "":
 		return state.stopped, m.start()
 	case state.running:

@@ -19,6 +19,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/pins"
@@ -73,7 +74,7 @@ func (c *checker) checkTokens(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(immortal) > 0 {
-		f.warn("karmada-bootstrap token delete "+strings.Join(immortal, " "), "these tokens never expire: %s", some(immortal, ", "))
+		f.warn("karmada-bootstrap token delete "+strings.Join(immortal, " "), "these tokens never expire: %s", bulk.Some(immortal))
 	}
 	f.ok("every token is well-formed and expires")
 	return nil

@@ -111,9 +111,6 @@ func (e *enrollment) whyIssue() string {
 		return "the agent's is near its end"
 	case agentcsr.Agent{CAs: agentcsr.Fingerprints(live.CA)}.LacksCA(e.published.Info.CA):
 		return "there is a new CA, which may sign in the old one's place"
-	// An agent makes its Cluster only when it starts. New credentials restart it, even if this run is cut off.
-	case e.cluster == nil && !e.inUse && e.live.Deployment != nil:
-		return "the agent must register again"
 	}
 	return ""
 }

@@ -65,6 +65,7 @@ type Cluster struct {
 	ID string `json:"id"`
 	// SyncMode is "Pull" for a cluster that has an agent.
 	SyncMode              string                  `json:"syncMode"`
+	APIEndpoint           string                  `json:"apiEndpoint,omitempty"`
 	SecretRef             *corev1.SecretReference `json:"secretRef,omitempty"`
 	ImpersonatorSecretRef *corev1.SecretReference `json:"impersonatorSecretRef,omitempty"`
 	Created               time.Time               `json:"created"`
@@ -212,7 +213,7 @@ func (l *listing) members() []Member {
 	}
 	for name, c := range l.clusters {
 		member(name).Cluster = &Cluster{
-			ID: c.Spec.ID, SyncMode: c.Spec.SyncMode, SecretRef: c.Spec.SecretRef, ImpersonatorSecretRef: c.Spec.ImpersonatorSecretRef,
+			ID: c.Spec.ID, SyncMode: c.Spec.SyncMode, APIEndpoint: c.Spec.APIEndpoint, SecretRef: c.Spec.SecretRef, ImpersonatorSecretRef: c.Spec.ImpersonatorSecretRef,
 			Created: c.CreationTimestamp.Time, Deleting: c.DeletionTimestamp != nil, Ready: c.Ready(),
 		}
 	}

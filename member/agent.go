@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -47,6 +49,8 @@ type Agent struct {
 	addedArg string
 	// keepStopped leaves a Deployment that is new, or has no replicas, without a pod.
 	keepStopped bool
+	// restartedAt is set by forceRestart.
+	restartedAt string
 	// source is where its kubeconfig is. hasSecret is true if that key exists, and sharesSecret if others do.
 	source                  secretKey
 	hasSecret, sharesSecret bool
@@ -154,6 +158,20 @@ func (a *Agent) setDeployment(deployment *appsv1.Deployment) {
 func (a Agent) LeaseNamespace() string {
 	return cmp.Or(a.args.value(flagLeaseNamespace), karmada.SystemNamespace)
 }
+
+// secretNamespace returns where the agent looks for its Secret when it renews.
+func (a Agent) secretNamespace() string {
+	return cmp.Or(a.args.value(flagSecretNamespace), karmada.SystemNamespace)
+}
+
+// elects reports whether the agent takes part in leader election, as it does by default.
+func (a Agent) elects() bool {
+	on, err := strconv.ParseBool(a.args.value(flagLeaderElect))
+	return on || err != nil
+}
+
+// forceRestart has the next write of the Deployment start new pods, as `kubectl rollout restart` does.
+func (a *Agent) forceRestart() { a.restartedAt = time.Now().Format(time.RFC3339Nano) }
 
 // checkOurs refuses to write an agent whose objects are another installer's. A binding can outlive its Deployment.
 func (a Agent) checkOurs(ctx context.Context) error {
@@ -287,7 +305,7 @@ func (a Agent) with(opts Options) (Agent, error) {
 func (a Agent) merge(opts Options) Options {
 	live := a.Options
 	if a.Deployment == nil {
-		live.APIEndpoint = endpointOf(a.client)
+		live.APIEndpoint, _ = endpointOf(a.client)
 	}
 	opts.Namespace, opts.Image = live.Namespace, cmp.Or(opts.Image, live.Image)
 	opts.ClusterName, opts.ClusterNamespace = cmp.Or(opts.ClusterName, live.ClusterName), cmp.Or(opts.ClusterNamespace, live.ClusterNamespace)
@@ -318,13 +336,16 @@ func (a Agent) checkName(name string) error {
 	return nil
 }
 
-// endpointOf returns the URL that a client dials, or nothing for a fake clientset.
-func endpointOf(client kubernetes.Interface) string {
+// endpointOf returns the URL that a client dials, or nothing for a fake clientset. A URL with a path is
+// a gateway's, which takes neither the member's tokens nor has a certificate from its CA.
+func endpointOf(client kubernetes.Interface) (endpoint string, isGateway bool) {
 	restClient := client.Discovery().RESTClient()
 	if restClient == nil {
-		return ""
+		return "", false
 	}
 	u := restClient.Get().URL()
-	u.User, u.RawQuery = nil, ""
-	return strings.TrimSuffix(u.String(), "/")
+	if strings.Trim(u.Path, "/") != "" {
+		return "", true
+	}
+	return u.Scheme + "://" + u.Host, false
 }

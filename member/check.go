@@ -98,15 +98,19 @@ func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlP
 		return nil
 	}
 	cluster, err := clusters.Get(ctx, controlPlane, a.Options.ClusterName)
-	if cluster == nil || cluster.Spec.ID != a.ID {
+	if err != nil || cluster != nil && cluster.Spec.ID != a.ID {
 		return err
 	}
-	a.follow(step, cluster, given)
+	a.follow(ctx, step, cluster, given)
 	return nil
 }
 
 // follow is followCluster for a Cluster that has been read. One that a rebuilt member takes over tells only which Secrets to report.
-func (a *Agent) follow(step *workflow.Step, cluster *clusters.Cluster, given Options) {
+func (a *Agent) follow(ctx context.Context, step *workflow.Step, cluster *clusters.Cluster, given Options) {
+	// An agent makes its Cluster only when it starts, and is ready only after that.
+	if cluster == nil && len(a.PodProblems(ctx)) == 0 {
+		a.forceRestart()
+	}
 	// A Cluster with no ID never had an agent.
 	if cluster == nil || cluster.Spec.ID == "" {
 		return
@@ -164,6 +168,9 @@ func (a Agent) warn(ctx context.Context, step *workflow.Step, controlPlane strin
 	onLoopback := func(endpoint string) bool { return route.Route{Endpoint: endpoint}.Scope() == route.Loopback }
 	if a.Deployment == nil && opts.APIProxy == "" && onLoopback(opts.APIEndpoint) && !onLoopback(controlPlane) {
 		step.Warnf("the member's endpoint, %s, is a loopback address, so the control plane cannot proxy to the member", opts.APIEndpoint)
+	}
+	if _, isGateway := endpointOf(a.client); isGateway && a.Deployment == nil && opts.APIEndpoint == "" {
+		step.Warnf("the member's kubeconfig goes through a gateway, so its Cluster gets no endpoint; `karmadactl get`, `logs` and `exec` need the address of its own API server as the member's endpoint")
 	}
 	for _, name := range opts.PullSecrets {
 		secret, err := api.Find[*corev1.Secret](ctx, a.client, opts.Namespace, name)

@@ -38,7 +38,9 @@ var (
 		flagKubeconfig, flagContext, flagSecretNamespace, flagClusterName, flagClusterNamespace,
 		flagAPIEndpoint, flagAPIProxy, flagProvider, flagRegion, flagZones, flagHealthAddress,
 	}
-	flagName = regexp.MustCompile(`\A--[A-Za-z][A-Za-z0-9_-]*\z`)
+	// The health address has replaced these, and an agent of 1.12 or later exits on them.
+	droppedFlags = []string{"--bind-address", "--secure-port"}
+	flagName     = regexp.MustCompile(`\A--[A-Za-z][A-Za-z0-9_-]*\z`)
 
 	// The kubelet expands $(NAME) in a command, and takes $$ for $.
 	escape   = strings.NewReplacer("$", "$$").Replace
@@ -100,7 +102,7 @@ func (a arguments) without(flags ...string) arguments {
 
 // command returns the agent's whole command line. Unless o has extra arguments, it keeps those of the live one.
 func (o Options) command(live arguments) []string {
-	extra := live.without(ownFlags...)
+	extra := live.without(ownFlags...).without(droppedFlags...)
 	// register names the member's namespace here, which the control plane need not have.
 	if extra.value(flagLeaseNamespace) == o.Namespace && live.value(flagSecretNamespace) == "" {
 		extra = extra.without(flagLeaseNamespace)

@@ -72,7 +72,11 @@ func (o ConvergeOptions) run(ctx context.Context, step *workflow.Step, live Agen
 		return err
 	}
 	next.Credentials, next.CredentialsErr = o.Credentials, nil
-	next.follow(step, cluster, o.Agent)
+	next.follow(ctx, step, cluster, o.Agent)
+	stale, err := next.findStale(ctx, step, o.ControlPlane, cluster)
+	if err != nil {
+		return err
+	}
 
 	restarts, user := next.restarts(), next.Credentials.User
 	// A run that was cut off has kept the state before its change. If that change has worked, only a run that waits for it has a use for that.
@@ -88,14 +92,17 @@ func (o ConvergeOptions) run(ctx context.Context, step *workflow.Step, live Agen
 		if err := next.warn(ctx, step, next.Credentials.Server); err != nil {
 			return err
 		}
-		for _, warning := range next.Options.Warnings() {
-			step.Warnf("%s", warning)
+		if problem, _ := next.Renewal(); problem != nil {
+			step.Warnf("%s", problem)
 		}
 	}
 	if err := next.store(ctx, step, live); err != nil {
 		return err
 	}
 	if err := o.Admit(ctx); err != nil {
+		return err
+	}
+	if err := stale.remove(ctx, step, o.ControlPlane); err != nil {
 		return err
 	}
 

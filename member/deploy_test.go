@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -68,8 +67,9 @@ func TestUpgrade(t *testing.T) {
 	agent := w.read("")
 	tu.Omits(t, commandOf(agent.Deployment), "--v=4", ",certRotation")
 	tu.Equal(t, len(agent.Options.PullSecrets)+len(agent.Options.Tolerations), 0)
-	_, _, why := agent.Renews()
-	tu.Contains(t, why, "certRotation controller is off")
+	why, _ := agent.Renewal()
+	tu.Contains(t, why.Cause, "certRotation controller is off")
+	tu.Equal(t, why.Fix("deploy"), "put certRotation in place of -certRotation in the agent's --controllers")
 
 	// The last leader's Lease is still there, and no longer says anything.
 	w.run(deploy(member.Options{ExtraArgs: []string{"--leader-elect=false"}}))
@@ -127,7 +127,7 @@ spec:
         volumeMounts: [{name: kubeconfig, mountPath: /etc/kubeconfig}]
         command: [/bin/karmada-agent, --karmada-kubeconfig=/etc/kubeconfig/karmada-kubeconfig, --cluster-name=a, --cluster-api-endpoint=https://a.example,
           --cluster-provider=, --cluster-zones=, "--controllers=*", --leader-elect-resource-namespace=agents, --cluster-namespace=karmada-cluster, "--health-probe-bind-address=0.0.0.0:10357"]
-        args: [--cluster-region, north, -v, $(LEVEL)]
+        args: [--bind-address=0.0.0.0, --secure-port, "10357", --cluster-region, north, -v, $(LEVEL)]
 `
 
 func (w *world) adoptsAnAgentOfRegister() {
@@ -136,8 +136,8 @@ func (w *world) adoptsAnAgentOfRegister() {
 	tu.Must(w.member.CoreV1().Namespaces().Create(w.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "agents"}}, metav1.CreateOptions{}))(w)
 	tu.Must(w.member.AppsV1().Deployments("agents").Create(w.Context(), &theirs, metav1.CreateOptions{}))(w)
 	w.run(tu.Must(join.Run(w.Context(), w.join))(w).SecretTask("agents"))
-	_, _, why := w.read("agents").Renews()
-	tu.Contains(w, why, "controller is off")
+	why, _ := w.read("agents").Renewal()
+	tu.Contains(w, why.Cause, "controller is off")
 
 	stop := tu.RunAgents(w, w.memberConfig, tu.StandInAgent)
 	defer stop()
@@ -147,8 +147,8 @@ func (w *world) adoptsAnAgentOfRegister() {
 	tu.Equal(w, commandOf(agent.Deployment), "/bin/karmada-agent --karmada-kubeconfig=/etc/kubeconfig/karmada-kubeconfig --karmada-kubeconfig-namespace=agents --cluster-name=a "+
 		"--cluster-namespace=karmada-cluster --cluster-api-endpoint=https://a.example --cluster-region=north --health-probe-bind-address=:10357 --controllers=*,certRotation --v=$(LEVEL) ")
 	tu.Equal(w, []int{len(pod.Containers[0].Args), len(pod.Containers[0].Env), len(pod.Containers[0].VolumeMounts), len(pod.Volumes), len(pod.Tolerations)}, []int{0, 1, 1, 1, 1})
-	renews, _, _ := agent.Renews()
-	tu.Equal(w, renews, true)
+	why, _ = agent.Renewal()
+	tu.Equal(w, why, nil)
 	unchanged(w, w.run(deploy(member.Options{Namespace: "agents"})))
 
 	// An empty list takes away what another field manager wrote.
@@ -184,29 +184,60 @@ func TestTheWaitSaysWhyNot(t *testing.T) {
 
 func TestPodProblems(t *testing.T) {
 	client := bootstraptest.New(bootstraptest.NotKarmada)
-	problems := func() string {
-		return strings.Join(tu.Must(member.Read(t.Context(), client, ""))(t).PodProblems(t.Context()), "\n")
+	problems := func() (lines string) {
+		for _, problem := range tu.Must(member.Read(t.Context(), client, ""))(t).PodProblems(t.Context()) {
+			lines += problem.Cause + " => " + problem.Fix("deploy")
+		}
+		return lines
 	}
-	tu.Contains(t, problems(), "does not exist")
-	tu.Must(workflow.Run(t.Context(), client, member.Tasks(member.Options{ClusterName: "a", Image: image})))(t)
+	tu.Contains(t, problems(), "does not exist => deploy --agent-image")
+	tu.Must(workflow.Run(t.Context(), client, member.Tasks(member.Options{ClusterName: "a", Image: image, ExtraArgs: []string{"--v=4", "--old_flag=1"}})))(t)
 	pods := client.CoreV1().Pods("karmada-system")
 	pod := tu.Must(pods.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p", Labels: map[string]string{"app": "karmada-agent"}}}, metav1.CreateOptions{}))(t)
+	const look = " => kubectl logs -n karmada-system p and kubectl describe pod -n karmada-system p say what it lacks"
+	exited := func(reason, message string) string {
+		return fmt.Sprintf(`{containerStatuses: [{lastState: {terminated: {exitCode: 1, reason: %s, message: %q}}}]}`, reason, message)
+	}
+	unscheduled := func(message string) string {
+		return fmt.Sprintf(`{conditions: [{type: PodScheduled, status: "False", message: %q}]}`, message)
+	}
+	const withoutOldFlag = " => deploy --agent-arg '--v=4'; or take --old-flag out of the agent's Deployment"
 	for status, want := range map[string]string{
-		`{}`:               "pod p is pending",
-		`{phase: Running}`: "pod p runs, and is not ready",
-		`{phase: Failed}`:  "the agent has no pod",
-		`{conditions: [{type: Ready, status: "True"}]}`:                                              "",
-		`{conditions: [{type: PodScheduled, status: "False", message: a taint}]}`:                    "pod p cannot be scheduled: a taint",
-		`{containerStatuses: [{state: {waiting: {reason: ErrImagePull, message: access denied}}}]}`:  "pod p is in ErrImagePull: access denied",
-		`{containerStatuses: [{state: {waiting: {reason: ContainerCreating}}}]}`:                     "pod p is in ContainerCreating",
-		`{containerStatuses: [{state: {terminated: {exitCode: 137, reason: OOMKilled}}}]}`:           "pod p exited with 137 (OOMKilled)",
-		`{containerStatuses: [{lastState: {terminated: {exitCode: 1, reason: Error, message: x}}}]}`: "pod p exited with 1 (Error): x",
+		`{}`:               "pod p is pending" + look,
+		`{phase: Running}`: "pod p runs, and is not ready" + look,
+		`{phase: Failed}`:  "the agent has no pod => check that the member's kube-controller-manager is running",
+		unscheduled("1 node(s) had untolerated taint"):                                              "taint => deploy --agent-toleration KEY; or give",
+		unscheduled("1 Insufficient cpu"):                                                           "cpu => deploy --agent-requests LIST; or make room",
+		unscheduled("no nodes available"):                                                           "available => give the member a node",
+		`{containerStatuses: [{state: {waiting: {reason: ErrImagePull, message: access denied}}}]}`: "pod p is in ErrImagePull: access denied => deploy --agent-image IMAGE or --image-pull-secret NAME; or let",
+		`{containerStatuses: [{state: {waiting: {reason: ContainerCreating}}}]}`:                    "pod p is in ContainerCreating" + look,
+		`{containerStatuses: [{state: {terminated: {exitCode: 137, reason: OOMKilled}}}]}`:          "pod p exited with 137 (OOMKilled) => deploy --agent-limits",
+		exited("Error", "x"):                                                   "pod p exited with 1 (Error): x" + look,
+		exited("Error", "exec format error"):                                   "=> deploy --agent-image IMAGE, with karmada-agent for the nodes' architecture",
+		exited("Error", "unknown flag: --old_flag"):                            withoutOldFlag,
+		exited("Error", `invalid argument "1" for "--old-flag" flag: no unit`): withoutOldFlag,
+		exited("Error", "unknown flag: --health-probe-bind-address"):           "=> deploy --agent-image IMAGE, with an agent of 1.15.7",
 	} {
 		pod.Status = corev1.PodStatus{}
 		tu.Check(t, yaml.UnmarshalStrict([]byte(status), &pod.Status))
 		pod = tu.Must(pods.UpdateStatus(t.Context(), pod, metav1.UpdateOptions{}))(t)
-		tu.Equal(t, problems(), want)
+		tu.Contains(t, problems(), want)
 	}
+
+	pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+	tu.Must(pods.UpdateStatus(t.Context(), pod, metav1.UpdateOptions{}))(t)
+	tu.Equal(t, problems(), "")
+	w := &world{T: t, member: client}
+	for refusal, want := range map[string]string{
+		"failed quota: q: must specify limits.memory": "deploy --agent-requests LIST --agent-limits LIST; or change the ResourceQuota or LimitRange of the agent's namespace",
+		`serviceaccount "karmada-agent-sa" not found`: "deploy",
+		"the webhook denied the request":              "change what refuses the pod on the member, which the cause names",
+	} {
+		w.patchDeployment(fmt.Sprintf(`{"status": {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": %q}]}}`, refusal), "status")
+		tu.Equal(t, problems(), "a pod cannot be created: "+refusal+" => "+want)
+	}
+	w.patchDeployment(`{"spec": {"paused": true}}`)
+	tu.Contains(t, problems(), "paused => kubectl -n karmada-system rollout resume deployment/karmada-agent")
 }
 
 func TestCredentialsThatCannotBeProvenReplaceNone(t *testing.T) {

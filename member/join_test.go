@@ -3,6 +3,7 @@ package member_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -175,7 +176,7 @@ func TestAPlainTokenDoesNotTakeTheNameOfAnotherCluster(t *testing.T) {
 func (w *world) exits(phrase string) {
 	w.Helper()
 	tu.Eventually(w, func() error {
-		if problems := strings.Join(w.read("").PodProblems(w.Context()), "\n"); !strings.Contains(problems, phrase) {
+		if problems := fmt.Sprint(w.read("").PodProblems(w.Context())); !strings.Contains(problems, phrase) {
 			return errors.New("the pod's problems are: " + problems)
 		}
 		return nil

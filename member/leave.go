@@ -283,6 +283,10 @@ func (l LeaveOptions) deleteWorks(ctx context.Context, step *workflow.Step, cont
 		if cluster.Ready().Status != metav1.ConditionTrue {
 			return fmt.Errorf("%w, and only a working agent can finish the deletion of its %d Works", ErrNotReady, len(works))
 		}
+		// The agent lets a Work go with an update, so it would delete the workloads and never finish.
+		if err := clusters.TryWork(ctx, controlPlane, works[0].Namespace); errors.Is(err, clusters.ErrWebhook) {
+			return fmt.Errorf("%w; %s", err, clusters.WebhookFix(err))
+		}
 		fresh := slices.DeleteFunc(slices.Clone(works), func(work clusters.Work) bool { return deleted[work.UID] })
 		if !step.DryRun {
 			if err := clusters.Spare(ctx, controlPlane, works); err != nil || len(fresh) == 0 {
@@ -313,6 +317,6 @@ func (l LeaveOptions) deleteWorks(ctx context.Context, step *workflow.Step, cont
 		if err := deleteAll(ctx, works); err != nil || step.DryRun {
 			return request.Stop(err)
 		}
-		return fmt.Errorf("%w: its agent has not finished the deletion of %d Works, such as %s", ErrNotReady, len(works), works[0].Name)
+		return fmt.Errorf("the agent has not finished the deletion of %d Works, such as %s; its log says why", len(works), works[0].Name)
 	})
 }

@@ -128,6 +128,9 @@ func (a Agent) setSpec(spec *appsv1.DeploymentSpec) {
 	if hash := fingerprint(a.Credentials); hash != "" {
 		metav1.SetMetaDataAnnotation(&spec.Template.ObjectMeta, credentialsAnnotation, hash)
 	}
+	if a.restartedAt != "" {
+		metav1.SetMetaDataAnnotation(&spec.Template.ObjectMeta, "kubectl.kubernetes.io/restartedAt", a.restartedAt)
+	}
 	pod := &spec.Template.Spec
 	if pod.ServiceAccountName != karmada.AgentServiceAccount {
 		pod.ServiceAccountName, pod.DeprecatedServiceAccount = karmada.AgentServiceAccount, ""

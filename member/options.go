@@ -16,6 +16,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/agentcsr"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/dnslabel"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 )
 
@@ -137,11 +138,13 @@ func checkToleration(t corev1.Toleration) error {
 func checkExtraArg(arg string) error {
 	name, _, _ := strings.Cut(arg, "=")
 	switch {
-	case !flagName.MatchString(name) || strings.ContainsAny(arg, "\x00\r\n"):
-		return fmt.Errorf("extra argument %q: want --name or --name=value, on one line", arg)
+	case !flagName.MatchString(name) || !redact.IsPrintable(arg):
+		return fmt.Errorf("extra argument %q: want --name or --name=value, on one line and with no control character", arg)
 	// The agent takes an underscore for a hyphen.
 	case slices.Contains(ownFlags, strings.ReplaceAll(name, "_", "-")):
 		return fmt.Errorf("extra argument %s: it is set from the other options", name)
+	case slices.Contains(droppedFlags, strings.ReplaceAll(name, "_", "-")):
+		return fmt.Errorf("extra argument %s: karmada-agent has not had that flag since 1.12", name)
 	}
 	return nil
 }

@@ -9,9 +9,12 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/utils/ptr"
 
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
+	"github.com/karmadabootstrap/karmada-bootstrap/bootstraptest"
 	tu "github.com/karmadabootstrap/karmada-bootstrap/internal/testutil"
 	"github.com/karmadabootstrap/karmada-bootstrap/join"
 	"github.com/karmadabootstrap/karmada-bootstrap/member"
+	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
@@ -41,6 +44,23 @@ func TestEveryProblemIsReportedTogether(t *testing.T) {
 		}
 	}
 	tu.Fails(t, workflow.Validate(member.Tasks(member.Options{})), "cluster name: missing", "image: missing")
+}
+
+func TestNoOptionPutsAControlCharacterIntoACommand(t *testing.T) {
+	for _, hidden := range []string{"\x1b[2K", "\t", "\u009b", "\u202e", "\xff"} {
+		for _, opts := range []member.Options{
+			{ExtraArgs: []string{"--v=" + hidden}}, {APIEndpoint: "https://a.example/" + hidden}, {APIEndpoint: "https://a" + hidden},
+			{APIProxy: "http://a.example/" + hidden}, {ProxyURL: "http://a.example/" + hidden}, {Region: hidden}, {PullSecrets: []string{hidden}},
+		} {
+			opts.Image = image
+			_, err := opts.JoinArgs()
+			tu.Fails(t, err)
+			tu.Omits(t, err.Error(), hidden)
+		}
+		command := bootstrap.Command{Info: bootstraptest.New().Info, Token: tu.Must(tokens.Generate())(t), ClusterName: "a", JoinArgs: []string{hidden}}
+		_, err := command.Join()
+		tu.Fails(t, err, "cannot be printed")
+	}
 }
 
 func TestDescribeKeepsToALiveAgent(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
@@ -79,13 +78,8 @@ func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (Agent, e
 	ctx, cancel := withTimeout(ctx, r.Renew.Timeout)
 	defer cancel()
 	agent, err := Read(ctx, step.Client, r.Namespace)
-	switch {
-	case err != nil:
+	if err := cmp.Or(err, agent.CheckRenewable(), agent.CredentialsErr); err != nil {
 		return agent, err
-	case agent.source != ownSource || agent.foreignSecret != nil:
-		return agent, cmp.Or(agent.Foreign, agent.foreignSecret)
-	case agent.CredentialsErr != nil:
-		return agent, agent.CredentialsErr
 	}
 	if len(r.Renew.CA) > 0 {
 		agent.Credentials.CA = r.Renew.CA
@@ -113,26 +107,10 @@ func (r RenewOptions) obtain(ctx context.Context, step *workflow.Step) (Agent, e
 	return agent, err
 }
 
-// Renews reports whether the agent will ask for a new certificate in time, and
-// if it will not or that is not known, why. Whether the control plane would
-// approve is join.Credentials.MayRenew.
-func (a Agent) Renews() (renews, known bool, why string) {
-	controllers := a.args.list(flagControllers)
-	on, off := slices.Index(controllers, renewalController), slices.Index(controllers, "-"+renewalController)
-	renews, known = agentcsr.ImageRenews(a.Options.Image)
-	switch {
-	case a.args == nil:
-		return false, true, "no agent is deployed"
-	case known && !renews:
-		return false, true, a.Options.Warnings()[0]
-	case on < 0 || off >= 0 && off < on:
-		return false, true, "the agent's " + renewalController + " controller is off"
-	case a.source != ownSource:
-		return false, true, "the agent renews only the key " + ownSource.key + " of the Secret " + ownSource.name + ", and mounts another"
-	case cmp.Or(a.args.value(flagSecretNamespace), karmada.SystemNamespace) != a.Options.Namespace:
-		return false, true, "the agent looks for its Secret in another namespace; see its " + flagSecretNamespace
-	case !known:
-		return false, false, "the image's tag does not tell its version, and agents can renew from " + agentcsr.RenewingVersions
+// CheckRenewable returns why [Renew] would refuse the agent: it writes no Secret of another installer's.
+func (a Agent) CheckRenewable() error {
+	if a.source != ownSource || a.foreignSecret != nil {
+		return cmp.Or(a.Foreign, a.foreignSecret)
 	}
-	return true, true, ""
+	return nil
 }

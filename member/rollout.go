@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -73,15 +72,15 @@ func (r rollout) finish(ctx context.Context, step *workflow.Step, progress func(
 	agent := r.next
 	creds := agent.Credentials
 	expires := fmt.Sprintf("the certificate of %s expires on %s", creds.User, creds.Expires.UTC().Format(time.RFC3339))
-	switch renews, known, why := agent.Renews(); {
-	case known && !renews:
-		step.Warnf("%s, and will not renew: %s", expires, why)
+	switch problem, known := agent.Renewal(); {
+	case problem != nil:
+		step.Warnf("%s; %s", expires, problem)
 	case creds.Unreviewed != "":
 		tell(progress, "%s; whether the control plane approves renewals is unknown", expires)
 	case !creds.MayRenew:
 		step.Warnf("%s, and will not renew: the control plane lacks the bootstrap objects that approve renewals", expires)
 	case !known:
-		tell(progress, "%s; whether it renews is unknown: %s", expires, why)
+		tell(progress, "%s; whether it renews is unknown: the image's tag does not tell its version", expires)
 	default:
 		tell(progress, "%s, and will renew", expires)
 	}
@@ -111,8 +110,8 @@ func (r rollout) await(ctx context.Context, progress func(string)) error {
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		if problems := agent.PodProblems(ctx); len(problems) > 0 {
-			err = fmt.Errorf("%w: %s", err, strings.Join(problems, "; "))
+		for _, problem := range agent.PodProblems(ctx) {
+			err = fmt.Errorf("%w; %w", err, problem)
 		}
 		if err.Error() != last {
 			last = err.Error()
@@ -138,7 +137,7 @@ func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error
 	if err != nil {
 		return err
 	}
-	old, elects := r.leases, now.leader.AcquireTime != nil && r.next.args.value(flagLeaderElect) != "false"
+	old, elects := r.leases, now.leader.AcquireTime != nil && r.next.elects()
 	switch status := deployment.Status; {
 	case cluster == nil:
 		return errors.New("the agent has not registered")
@@ -169,74 +168,4 @@ func (r rollout) stays(ctx context.Context, deployment *appsv1.Deployment, leade
 	}
 	pod, _ := api.Find[*corev1.Pod](ctx, r.next.client, deployment.Namespace, name)
 	return pod != nil && pod.DeletionTimestamp == nil
-}
-
-// PodProblems returns a line for each thing that keeps the agent's pods from
-// running, such as an image that cannot be pulled or the last words of a crash.
-// What it cannot read is a line too. It returns none if all pods are ready.
-func (a Agent) PodProblems(ctx context.Context) []string {
-	deployment := a.Deployment
-	if deployment == nil {
-		return []string{"the agent's Deployment does not exist"}
-	}
-	if ptr.Deref(deployment.Spec.Replicas, 1) == 0 {
-		return []string{"the agent is scaled to 0 replicas"}
-	}
-	var problems []string
-	if deployment.Spec.Paused {
-		problems = append(problems, "the agent's Deployment is paused")
-	}
-	for _, condition := range deployment.Status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			problems = append(problems, "a pod cannot be created: "+redact.Line(condition.Message))
-		}
-	}
-	hasPod := false
-	selector := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)}
-	err := api.List(ctx, a.client, deployment.Namespace, selector, func(pod *corev1.Pod) {
-		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
-			return
-		}
-		hasPod = true
-		if problem := podProblem(pod); problem != "" {
-			problems = append(problems, "pod "+pod.Name+" "+redact.Line(problem))
-		}
-	})
-	if err != nil {
-		return append(problems, "the agent's pods cannot be read: "+redact.Line(err.Error()))
-	}
-	if !hasPod && problems == nil {
-		return []string{"the agent has no pod"}
-	}
-	return problems
-}
-
-func podProblem(pod *corev1.Pod) string {
-	for _, condition := range pod.Status.Conditions {
-		switch {
-		case condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue:
-			return ""
-		case condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse:
-			return "cannot be scheduled: " + condition.Message
-		}
-	}
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		exit, waiting := status.State.Terminated, status.State.Waiting
-		if exit == nil && !status.Ready && (waiting == nil || waiting.Reason == "CrashLoopBackOff") {
-			exit = status.LastTerminationState.Terminated
-		}
-		switch {
-		case exit != nil && exit.ExitCode != 0:
-			lines := strings.Split(strings.TrimSpace(exit.Message), "\n")
-			return strings.TrimSuffix(fmt.Sprintf("exited with %d (%s): %s", exit.ExitCode, exit.Reason, lines[len(lines)-1]), ": ")
-		case waiting != nil && waiting.Message != "":
-			return fmt.Sprintf("is in %s: %s", waiting.Reason, waiting.Message)
-		case waiting != nil:
-			return "is in " + waiting.Reason
-		}
-	}
-	if pod.Status.Phase == corev1.PodRunning {
-		return "runs, and is not ready"
-	}
-	return "is pending"
 }

@@ -196,7 +196,7 @@ func (e *enroller) enroll(client kubernetes.Interface, members []fleet.EnrollOpt
 			items[i].Command = command(members[i])
 		}
 		if result.Err != nil && !errors.Is(result.Err, fleet.ErrNotTried) {
-			explained := withEnrollHints(result.Err, items[i])
+			explained := withEnrollHints(result.Err, items[i], members[i].Member != nil)
 			items[i].Error = redact.Tokens(withHints(explained, commonHints()...).Error())
 			if alone {
 				err = explained
@@ -300,7 +300,11 @@ func commandFor(opts fleet.EnrollOptions, seen fleet.Member, published bootstrap
 	return strings.Join(lines, " && ")
 }
 
-func withEnrollHints(err error, item enrolled) error {
+func withEnrollHints(err error, item enrolled, hasKubeconfig bool) error {
+	again := "karmada-bootstrap enroll " + item.Cluster
+	if hasKubeconfig {
+		again += " --member-kubeconfig FILE"
+	}
 	reach := "pass --member-kubeconfig"
 	if item.Command != "" {
 		reach = "pass a --member-kubeconfig that works, or on the member run " + item.Command
@@ -316,6 +320,7 @@ func withEnrollHints(err error, item enrolled) error {
 		hint{member.ErrOtherAgent, "check --member-kubeconfig; `karmada-bootstrap member leave` on that cluster removes its agent"},
 		hint{member.ErrForeignAgent, "change the agent with the tool that installed it. Under GitOps, `karmada-bootstrap member renew [--endpoint URL]` on the member gives it new CAs or a new address. " +
 			"To hand it over, remove it with that tool, which leaves its workloads, and enroll again"},
+		podHint(err, again),
 		hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` on the member says more"},
 		hint{join.ErrForeignSecret, "leave that Secret alone, and give the agent a namespace of its own with -n"},
 		hint{join.ErrNotMember, "name the member with --member-kubeconfig or --member-context"},

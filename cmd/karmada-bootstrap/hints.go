@@ -54,6 +54,13 @@ var (
 	notReadyHint      = hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says more"}
 )
 
+// podHint is for a wait that an agent's pod has outlasted. deploy is the command that takes the agent's flags.
+func podHint(err error, deploy string) hint {
+	var problem member.Problem
+	errors.As(err, &problem)
+	return hint{problem, problem.Fix(deploy)}
+}
+
 // withMemberHints adds the cures for the errors of join and member. The cluster's name may be unknown, and
 // so may its agent's user name.
 func withMemberHints(err error, name, user string) error {
@@ -61,6 +68,11 @@ func withMemberHints(err error, name, user string) error {
 	notIssued := hint{join.ErrNotIssued, "`karmada-bootstrap doctor` on the control plane says why"}
 	if errors.Is(err, join.ErrNoApprover) {
 		notIssued.text = "run `karmada-bootstrap approve --watch` on the control plane"
+	}
+	// The agent of a join whose pod has a problem is deployed in full, and starts by itself once that is gone.
+	finish := hint{member.ErrUnfinished, "once that cause is gone, `karmada-bootstrap member deploy` finishes the join"}
+	if errors.As(err, new(member.Problem)) {
+		finish = podHint(err, "karmada-bootstrap member deploy")
 	}
 	const rejoin = "--rejoin --deploy --agent-image IMAGE` on the control plane"
 	return withHints(err, notIssued,
@@ -81,6 +93,6 @@ func withMemberHints(err error, name, user string) error {
 		hint{member.ErrRebuilt, "if it was rebuilt, run `karmada-bootstrap invite " + name + " " + rejoin + ", and its command here with --overwrite"},
 		hint{member.ErrClusterChanged, "on the control plane, run `karmada-bootstrap agent add " + name + " --update-cluster`"},
 		hint{member.ErrWorkloads, "pass --delete-workloads to go on"},
-		hint{member.ErrUnfinished, "`karmada-bootstrap member deploy` finishes the join"},
+		finish,
 	)
 }

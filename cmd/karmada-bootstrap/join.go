@@ -171,7 +171,8 @@ func (j *joinInput) guessEndpoint() {
 	}
 	current, _ := clusterinfo.ParseEndpoint(config.Host)
 	controlPlane, _ := clusterinfo.ParseEndpoint(j.opts.Endpoint)
-	if current != controlPlane && (member.Options{APIEndpoint: config.Host}).Validate() == nil {
+	// An address with a path, which is a gateway's, does not parse.
+	if current != "" && current != controlPlane {
 		j.opts.Cluster.APIEndpoint = config.Host
 		j.opts.Progress("taking the member's endpoint, " + config.Host + ", from the current kubeconfig; --cluster-api-endpoint names another")
 	}

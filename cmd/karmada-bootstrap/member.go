@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -69,7 +70,7 @@ What another control plane uses stays, and an agent that Helm or another tool ow
 		opts.Progress = progressTo(cmd)
 		if err := runOnMember(conn, r, opts.Namespace, member.Leave(opts)); err != nil {
 			const alone = "pass --member-only to remove the agent alone; the admin then runs `karmada-bootstrap agent remove NAME --delete-cluster` for the rest"
-			return withHints(err, hint{join.ErrUnproven, alone}, hint{member.ErrNoCredentials, alone},
+			return withHints(err, hint{join.ErrUnproven, alone}, hint{member.ErrNoCredentials, alone}, hint{context.DeadlineExceeded, "run it again to go on waiting; or " + alone},
 				hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says what is wrong with the agent; or " + alone})
 		}
 		switch {

@@ -49,7 +49,7 @@ func newDeployInput() *deployInput {
 	flags.StringVar(&o.Provider, "cluster-provider", "", "the member's `provider`, for the scheduler")
 	flags.StringVar(&o.Region, "cluster-region", "", "the member's `region`, for the scheduler")
 	listFlag(flags, &o.Zones, "cluster-zones", "the member's `zones`, for the scheduler")
-	flags.StringVar(&o.APIEndpoint, "cluster-api-endpoint", "", "`URL` at which the control plane reaches the member (default: the server in the member's kubeconfig)")
+	flags.StringVar(&o.APIEndpoint, "cluster-api-endpoint", "", "`URL` at which the control plane reaches the member (default: the server in the member's kubeconfig, unless that has a path)")
 	flags.StringVar(&o.APIProxy, "proxy-server-address", "", "`URL` of a proxy from the control plane to the member")
 	flags.StringVar(&o.ProxyURL, "proxy-url", "", "`URL` of a proxy from the member to the control plane, also written into the agent's kubeconfig")
 	listFlag(flags, &d.requests, "agent-requests", "the agent's resource requests, as `cpu=100m,memory=128Mi`")

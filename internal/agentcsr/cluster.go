@@ -10,6 +10,8 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
 
 // clusterAnnotation holds a Cluster as JSON.
@@ -46,8 +48,8 @@ func (c Cluster) Check() error {
 	if c.APIEndpoint != "" {
 		// The value is not quoted, since it may hold a password.
 		u, err := url.Parse(c.APIEndpoint)
-		if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-			problems = append(problems, errors.New("member's endpoint: want a URL such as https://member.example:6443, with no user, query or fragment"))
+		if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" || !redact.IsPrintable(c.APIEndpoint) {
+			problems = append(problems, errors.New("member's endpoint: want a URL such as https://member.example:6443, with no user, query, fragment or control character"))
 		}
 	}
 	return errors.Join(problems...)
@@ -58,8 +60,8 @@ func CheckProxy(field, proxy string) error {
 	if proxy == "" {
 		return nil
 	}
-	if u, err := url.Parse(proxy); err != nil || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme) || u.Hostname() == "" {
-		return fmt.Errorf("%s: want a URL such as http://proxy.example:3128, whose scheme is http, https or socks5", field)
+	if u, err := url.Parse(proxy); err != nil || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme) || u.Hostname() == "" || !redact.IsPrintable(proxy) {
+		return fmt.Errorf("%s: want a URL such as http://proxy.example:3128, whose scheme is http, https or socks5, with no control character", field)
 	}
 	return nil
 }

@@ -33,12 +33,15 @@ func ForEach(ctx context.Context, n int, fn func(i int) error) error {
 }
 
 // Some lists the first of the items, so that a message stays short.
-func Some(items []string) string {
+func Some(items []string) string { return Join(items, ", ") }
+
+// Join is [Some] with another separator.
+func Join(items []string, separator string) string {
 	const most = 10
 	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], separator), len(items)-most)
 	}
-	return strings.Join(items, ", ")
+	return strings.Join(items, separator)
 }
 
 // Distinct returns the names in their order, without repeats.

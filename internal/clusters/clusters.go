@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/replies"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/request"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
@@ -32,15 +33,16 @@ var ErrNotServed = errors.New("the Cluster API is not served; check the APIServi
 type Cluster struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		ID                    string                  `json:"id"`
-		SyncMode              string                  `json:"syncMode"`
-		APIEndpoint           string                  `json:"apiEndpoint"`
-		ProxyURL              string                  `json:"proxyURL"`
-		Provider              string                  `json:"provider"`
-		Region                string                  `json:"region"`
-		Zones                 []string                `json:"zones"`
-		SecretRef             *corev1.SecretReference `json:"secretRef"`
-		ImpersonatorSecretRef *corev1.SecretReference `json:"impersonatorSecretRef"`
+		ID                          string                  `json:"id"`
+		SyncMode                    string                  `json:"syncMode"`
+		APIEndpoint                 string                  `json:"apiEndpoint"`
+		ProxyURL                    string                  `json:"proxyURL"`
+		InsecureSkipTLSVerification bool                    `json:"insecureSkipTLSVerification"`
+		Provider                    string                  `json:"provider"`
+		Region                      string                  `json:"region"`
+		Zones                       []string                `json:"zones"`
+		SecretRef                   *corev1.SecretReference `json:"secretRef"`
+		ImpersonatorSecretRef       *corev1.SecretReference `json:"impersonatorSecretRef"`
 	} `json:"spec"`
 	Status struct {
 		Conditions []metav1.Condition `json:"conditions"`
@@ -202,6 +204,7 @@ func Proxy(controlPlane kubernetes.Interface, name string) (kubernetes.Interface
 	httpClient := *cmp.Or(connection.Client, http.DefaultClient)
 	// A member must not be able to turn an admin's request to the control plane itself.
 	httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return errors.New("the member answers with a redirect") }
+	httpClient.Transport = replies.Limit(cmp.Or(httpClient.Transport, http.DefaultTransport))
 	proxy := connection.Get().AbsPath(clustersPath, name, "proxy").URL()
 	proxy.RawQuery = ""
 	return kubernetes.NewForConfigAndClient(&rest.Config{Host: proxy.String(), QPS: -1}, &httpClient)

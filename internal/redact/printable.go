@@ -12,6 +12,9 @@ import (
 // CSR's name, can then neither control a terminal nor pass for a line of ours.
 func Line(text string) string { return escape(text, "") }
 
+// IsPrintable reports whether [Line] leaves text as it is.
+func IsPrintable(text string) bool { return Line(text) == text }
+
 // Lines is [Line] for text that may hold newlines and tabs.
 func Lines(text string) string { return escape(text, "\n\t") }
 

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"net"
 	"reflect"
+	"slices"
 	"strings"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,19 +29,23 @@ type standIn struct {
 	flags                  map[string]string
 	name, namespace, id    string
 	holder                 string
+	memberCA               []byte
 	member, controlPlane   kubernetes.Interface
 	workloads, karmadasAPI dynamic.Interface
 }
 
 // StandInAgent is a [Program] that acts as karmada-agent does, with the pod's
-// arguments, kubeconfig and ServiceAccount. It renews no certificate, and exits at once if its image is tagged "broken".
+// arguments, kubeconfig and ServiceAccount. It renews no certificate, and exits at once if its image is tagged "broken", or on a flag that Karmada 1.12 lacks.
 func StandInAgent(ctx context.Context, container Container) error {
 	if strings.HasSuffix(container.Image, ":broken") {
 		return errors.New("exec format error")
 	}
-	a := &standIn{flags: map[string]string{}, holder: container.Pod + "_" + rand.Text()}
+	a := &standIn{flags: map[string]string{}, holder: container.Pod + "_" + rand.Text(), memberCA: container.Member.CAData}
 	for _, arg := range container.Args {
 		name, value, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+		if slices.Contains([]string{"bind-address", "secure-port", "no-such-flag"}, name) {
+			return errors.New("Error: unknown flag: --" + name)
+		}
 		a.flags[name] = value
 	}
 	a.name, a.namespace = a.flags["cluster-name"], cmp.Or(a.flags["cluster-namespace"], "karmada-cluster")
@@ -81,9 +87,13 @@ func (a *standIn) register(ctx context.Context) error {
 		return err
 	}
 	secrets, names := a.controlPlane.CoreV1().Secrets(a.namespace), a.reported()
-	for _, name := range names {
-		// A Secret that exists is never refreshed. The ID stands in for a token of the member.
-		_, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": []byte(a.id)}}, metav1.CreateOptions{})
+	for field, name := range names {
+		data := map[string][]byte{"token": a.token(ctx, "karmada-impersonator")}
+		if field == "secretRef" {
+			data = map[string][]byte{"token": a.token(ctx, "karmada-"+a.name), "caBundle": a.memberCA}
+		}
+		// A Secret that exists is never refreshed.
+		_, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
 		if ignoreExists(err) != nil {
 			return err
 		}
@@ -99,6 +109,20 @@ func (a *standIn) register(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// token returns one that lives as long as the account's Secret, with no wait for a
+// controller to fill that in. The ID stands in for it on a member that issues none.
+func (a *standIn) token(ctx context.Context, account string) []byte {
+	if secret, err := a.member.CoreV1().Secrets(a.namespace).Get(ctx, account, metav1.GetOptions{}); err == nil && secret.Data["token"] != nil {
+		return secret.Data["token"]
+	}
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Secret", Name: account}}}
+	issued, err := a.member.CoreV1().ServiceAccounts(a.namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
+	if err != nil {
+		return []byte(a.id)
+	}
+	return []byte(issued.Status.Token)
 }
 
 // reported returns the names of the Secrets that the agent stores on the control plane, by the Cluster's field.

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/utils/ptr"
 )
 
 // serve leads, reports and executes Works. Like karmada-agent, it does nothing
@@ -37,7 +38,7 @@ func (a *standIn) serve(ctx context.Context) error {
 // hold takes or renews a Lease. It does not wait for the last holder's time to run out.
 func (a *standIn) hold(ctx context.Context, namespace, name string) error {
 	leases, now := a.controlPlane.CoordinationV1().Leases(namespace), metav1.NowMicro()
-	spec := coordinationv1.LeaseSpec{HolderIdentity: &a.holder, AcquireTime: &now, RenewTime: &now}
+	spec := coordinationv1.LeaseSpec{HolderIdentity: &a.holder, AcquireTime: &now, RenewTime: &now, LeaseDurationSeconds: ptr.To[int32](15)}
 	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{})

@@ -2,8 +2,10 @@ package testutil
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +19,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
 
@@ -109,19 +116,48 @@ func Forward(t testing.TB, config *rest.Config) http.Handler {
 	})
 }
 
-// WithClusterProxy returns a config for the control plane that also has Karmada's cluster proxy, which leads to these members alone.
+// WithClusterProxy returns a config for the control plane that also has Karmada's cluster proxy, which
+// leads to these members as their admin. For any other, it goes by the Cluster and its Secrets, as Karmada's does.
 func WithClusterProxy(t testing.TB, controlPlane *rest.Config, members map[string]*rest.Config) *rest.Config {
 	const clusters = "/apis/cluster.karmada.io/v1alpha1/clusters/"
 	mux := http.NewServeMux()
 	mux.Handle("/", Forward(t, controlPlane))
-	mux.HandleFunc(clusters+"{name}/proxy/", func(w http.ResponseWriter, _ *http.Request) {
-		http.Error(w, "no route to host", http.StatusServiceUnavailable)
+	mux.HandleFunc(clusters+"{name}/proxy/{path...}", func(w http.ResponseWriter, r *http.Request) {
+		body, err := askMember(r.Context(), controlPlane, r.PathValue("name"), r.PathValue("path"))
+		w.Header().Set("Content-Type", "application/json")
+		if err != nil {
+			failure := apierrors.NewServiceUnavailable("error trying to reach service: " + err.Error())
+			errors.As(err, &failure)
+			failure.ErrStatus.APIVersion, failure.ErrStatus.Kind = "v1", "Status"
+			w.WriteHeader(int(failure.ErrStatus.Code))
+			body, _ = json.Marshal(failure.ErrStatus)
+		}
+		_, _ = w.Write(body)
 	})
 	for name, member := range members {
 		mux.Handle(clusters+name+"/proxy/", http.StripPrefix(clusters+name+"/proxy", Forward(t, member)))
 	}
 	ca := NewCA(t)
 	return &rest.Config{Host: Serve(t, ca.Server(t), tls.NoClientCert, mux), QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: ca.Cert}}
+}
+
+func askMember(ctx context.Context, controlPlane *rest.Config, name, path string) ([]byte, error) {
+	cluster, err := dynamic.NewForConfigOrDie(controlPlane).Resource(Clusters).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	endpoint, _, _ := unstructured.NestedString(cluster.Object, "spec", "apiEndpoint")
+	if !strings.HasPrefix(endpoint, "https://127.0.0.1:") {
+		return nil, errors.New("no route to host")
+	}
+	secrets := kubernetes.NewForConfigOrDie(controlPlane).CoreV1().Secrets("karmada-cluster")
+	ca, caErr := secrets.Get(ctx, name, metav1.GetOptions{})
+	token, tokenErr := secrets.Get(ctx, name+"-impersonator", metav1.GetOptions{})
+	if err := cmp.Or(caErr, tokenErr); err != nil {
+		return nil, err
+	}
+	member := &rest.Config{Host: endpoint, BearerToken: string(token.Data["token"]), TLSClientConfig: rest.TLSClientConfig{CAData: ca.Data["caBundle"]}}
+	return kubernetes.NewForConfigOrDie(member).Discovery().RESTClient().Get().AbsPath(path).DoRaw(ctx)
 }
 
 // Answering returns the URL of a gateway that has this certificate, and answers every request itself, in HTML.
