@@ -47,7 +47,7 @@ func (c *checker) examine(ctx context.Context, all inventory, m *fleetMember, st
 		return f
 	}
 	if m.Cluster.Deleting {
-		f.add(status, "kubectl -n "+karmada.ExecutionPrefix+m.Name+" get works shows what holds it up; karmada-bootstrap agent remove --help says how to remove a member that is gone for good",
+		f.add(status, "kubectl -n "+karmada.ExecutionPrefix+m.Name+" get works shows what holds it up, which Karmada lets go of once you stop the member's agent; karmada-bootstrap agent remove --help says how to remove a member that is gone for good",
 			"member %s is being deleted", m.Name)
 		return f
 	}

@@ -205,7 +205,7 @@ func (e *enrollment) readControlPlane(ctx context.Context) (err error) {
 		return cmp.Or(e.checkServer(ctx), err)
 	case e.cluster == nil:
 	case e.cluster.DeletionTimestamp != nil:
-		return fmt.Errorf("the Cluster %s is being deleted; run again once it is gone", e.Cluster)
+		return fmt.Errorf("the Cluster %s is being deleted; run again once it is gone, and stop its agent if it stays", e.Cluster)
 	case e.cluster.Spec.SyncMode != karmada.PullMode:
 		return fmt.Errorf("the Cluster %s is in Push mode; to give it an agent, first set its spec.syncMode to Pull", e.Cluster)
 	}

@@ -93,7 +93,7 @@ func (a Agent) reportSecretsFlag(cluster *clusters.Cluster) string {
 
 // followCluster restores settings from the member's Cluster, which outlives a deleted Deployment:
 // which Secrets to report, and unless they are given, the endpoint and proxy.
-func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, given Options) error {
+func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlPlane kubernetes.Interface, given Options, waits bool) error {
 	if len(a.Credentials.Lacks) > 0 {
 		return nil
 	}
@@ -101,14 +101,15 @@ func (a *Agent) followCluster(ctx context.Context, step *workflow.Step, controlP
 	if err != nil || cluster != nil && cluster.Spec.ID != a.ID {
 		return err
 	}
-	a.follow(ctx, step, cluster, given)
+	a.follow(ctx, step, cluster, given, waits)
 	return nil
 }
 
 // follow is followCluster for a Cluster that has been read. One that a rebuilt member takes over tells only which Secrets to report.
-func (a *Agent) follow(ctx context.Context, step *workflow.Step, cluster *clusters.Cluster, given Options) {
-	// An agent makes its Cluster only when it starts, and is ready only after that.
-	if cluster == nil && len(a.PodProblems(ctx)) == 0 {
+func (a *Agent) follow(ctx context.Context, step *workflow.Step, cluster *clusters.Cluster, given Options, waits bool) {
+	// An agent makes its Cluster only when it starts, and is ready only after that. One that is not ready
+	// may be on either side of it, so a caller that waits for the Cluster restarts that one too.
+	if cluster == nil && a.Deployment != nil && (waits || len(a.PodProblems(ctx)) == 0) {
 		a.forceRestart()
 	}
 	// A Cluster with no ID never had an agent.

@@ -72,7 +72,7 @@ func (o ConvergeOptions) run(ctx context.Context, step *workflow.Step, live Agen
 		return err
 	}
 	next.Credentials, next.CredentialsErr = o.Credentials, nil
-	next.follow(ctx, step, cluster, o.Agent)
+	next.follow(ctx, step, cluster, o.Agent, o.Wait > 0 && !o.WaitOnlyToRevert)
 	stale, err := next.findStale(ctx, step, o.ControlPlane, cluster)
 	if err != nil {
 		return err

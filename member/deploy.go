@@ -66,7 +66,7 @@ func (d DeployOptions) run(ctx context.Context, step *workflow.Step) error {
 	next.Credentials, err = next.Credentials.Verify(ctx)
 	switch {
 	case err == nil:
-		err = next.followCluster(ctx, step, controlPlane, d.Agent)
+		err = next.followCluster(ctx, step, controlPlane, d.Agent, d.Wait > 0)
 		err = cmp.Or(err, next.check(ctx))
 	case d.Wait == 0 && ctx.Err() == nil && !errors.Is(err, join.ErrRejected) && (!newSecret || !live.hasSecret):
 		// The member's pods may have a way to the control plane that this machine lacks.

@@ -86,7 +86,7 @@ func (j JoinOptions) run(ctx context.Context, step *workflow.Step) error {
 
 	// The Deployment is written whatever the control plane says, so that it holds the options for a later Deploy.
 	// An agent that has not passed the check gets no pod: it might crash, or upload what it should not.
-	checkErr := next.followCluster(ctx, step, controlPlane, next.Options)
+	checkErr := next.followCluster(ctx, step, controlPlane, next.Options, false)
 	if checkErr == nil {
 		checkErr = next.check(ctx)
 	}

@@ -15,6 +15,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/ptr"
@@ -130,7 +131,18 @@ func (s *site) losesItsToken() {
 
 func (s *site) losesItsCluster() {
 	deleteCluster := func() {
-		s.karmada.Kubectl(s, "", "delete", "cluster", "a")
+		// Karmada may take the agent's rights away before the agent has let go of its Works. The Cluster then stays while it is Ready.
+		s.karmada.Kubectl(s, "", "delete", "cluster", "a", "--wait=false")
+		tu.Eventually(s, func() error {
+			works := s.karmada.Dynamic.Resource(tu.Works).Namespace("karmada-es-a")
+			for _, work := range tu.Must(works.List(s.Context(), metav1.ListOptions{}))(s).Items {
+				_, _ = works.Patch(s.Context(), work.GetName(), types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`), metav1.PatchOptions{})
+			}
+			if s.karmada.Kubectl(s, "", "get", "cluster", "a", "--ignore-not-found") != "" {
+				return errors.New("the Cluster is still there")
+			}
+			return nil
+		})
 		// Karmada has done this by now, and nobody does it beside the stand-ins.
 		s.karmada.Kubectl(s, "", "delete", "rolebinding", "-n", "karmada-es-a", "system:karmada:a:agent-work", "--ignore-not-found")
 	}
