@@ -66,7 +66,10 @@ func TestLongItGoesOnAfterEtcdIsRestored(t *testing.T) {
 			works("after")
 			host.Annotate(t, name, "generator", "none")
 			awaitMode(t, cp.Client, rbac.None)
-			tu.Contains(t, r.log.String(), "BootstrapFailed")
+			// client-go retries a connection that a balancer drops, so a short outage may fail no request there.
+			if name == "direct" {
+				tu.Contains(t, r.log.String(), "BootstrapFailed")
+			}
 		})
 	}
 }

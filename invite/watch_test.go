@@ -75,7 +75,8 @@ func joinDuringFlood(t *testing.T, pending int) {
 	tu.Must(joinWith(t, quiet.Command))(t)
 	const all = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 	onCollection := slices.DeleteFunc(traffic.Take(), func(line string) bool { return !strings.HasSuffix(line, all) })
-	tu.Equal(t, onCollection, tu.Requests{"list " + all, "watch " + all})
+	// A long list comes in pages.
+	tu.Equal(t, slices.Compact(onCollection), tu.Requests{"list " + all, "watch " + all})
 }
 
 func TestAnInvitationsNewestCSRWins(t *testing.T) {
