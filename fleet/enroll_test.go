@@ -355,6 +355,13 @@ func TestAChangeThatWorkedIsNotUndoneByALaterFailure(t *testing.T) {
 	ctx, kill := context.WithCancel(t.Context())
 	_, err := fleet.Enroll(ctx, p, fleet.EnrollOptions{Cluster: "a", Member: c.client, Agent: member.Options{Image: newer}, Wait: long, Progress: func(string) { kill() }})
 	tu.Fails(t, err, "canceled")
+	tu.Eventually(t, func() error {
+		pods := tu.Must(c.client.CoreV1().Pods("karmada-system").List(t.Context(), metav1.ListOptions{}))(t).Items
+		if len(pods) != 1 || pods[0].Spec.Containers[0].Image != newer || len(c.agent().PodProblems(t.Context())) > 0 {
+			return errors.New("the change has not worked yet")
+		}
+		return nil
+	})
 	_, err = c.try(fleet.EnrollOptions{Agent: member.Options{Image: broken}, Wait: short})
 	tu.Fails(t, err, "put back")
 	tu.Equal(t, c.agent().Options.Image, newer)
