@@ -18,6 +18,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/route"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/tokens"
+	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 // checker is one pass: the options, and the facts that several checks need.
@@ -37,6 +38,7 @@ type checker struct {
 
 	// These need admin.
 	choices fact[bootstrap.Choices]
+	drift   fact[workflow.Report]
 	tokens  fact[[]tokens.Stored]
 	csrs    fact[[]*certificatesv1.CertificateSigningRequest]
 	fleet   fact[inventory]
@@ -81,7 +83,7 @@ func newChecker(opts Options) (*checker, error) {
 	admin, err := kubernetes.NewForConfig(config)
 	c.admin = admin
 	c.clusterInfo, c.tokens, c.choices = withClient(admin, clusterinfo.Get), withClient(admin, tokens.List), withClient(admin, bootstrap.ReadChoices)
-	c.csrs, c.fleet, c.leases = withClient(admin, listCSRs), once(c.readFleet), once(c.readLeases)
+	c.csrs, c.drift, c.fleet, c.leases = withClient(admin, listCSRs), withClient(admin, drift), once(c.readFleet), once(c.readLeases)
 	return c, err
 }
 

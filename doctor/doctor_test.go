@@ -28,7 +28,7 @@ func TestAHealthyControlPlane(t *testing.T) {
 	var traffic tu.Traffic
 	opts := p.asAdmin()
 	opts.Admin, opts.Token = traffic.Config(opts.Admin), p.token
-	p.doctor(opts).clean().has("generator", doctor.OK, "confined").has("agents", doctor.OK, "(of 1)")
+	p.doctor(opts).clean().has("generator", doctor.OK, "confined").has("agents", doctor.OK, "(of 1)").has("agents", doctor.Unknown, "not been seen: a")
 	p.doctor(p.asMember()).clean().has("endpoint", doctor.Warn, "loopback")
 
 	p.ensure(bootstrap.Config{TokenApprover: rbac.ControllerApprover})

@@ -129,12 +129,11 @@ func (c *checker) checkAgents(ctx context.Context, f *findings) error {
 	if len(more) > 0 {
 		f.add(worst, "karmada-bootstrap agent list, and then karmada-bootstrap doctor --cluster-name NAME", "%d more members need attention: %s", len(more), bulk.Some(more))
 	}
-	caveat := ""
-	if len(unseen) > 0 {
-		caveat = "; whether these have the published endpoint and CAs is unknown, until enroll or member renew has served them: " + bulk.Some(unseen)
-	}
 	if all.partial == nil {
-		f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights%s", pulling, caveat)
+		f.ok("no pull-mode member is down (of %d), and no agent's objects grant more than the standard rights", pulling)
+	}
+	if len(unseen) > 0 {
+		f.add(Unknown, "before a move or a CA rotation, karmada-bootstrap enroll --all; or on the member, "+renewAgent, "the endpoint and CAs of these agents have not been seen: %s", bulk.Some(unseen))
 	}
 	return all.partial
 }
@@ -217,10 +216,11 @@ func (c *checker) addRights(ctx context.Context, m *fleetMember) string {
 
 // readmit is how a removed member comes back, without its old certificate.
 func readmit(m *fleetMember) string {
+	fix := "to admit it with a new certificate, " + enrollDirectly(m.Name) + " --rejoin --agent-image IMAGE; or "
 	if m.Cluster != nil {
-		return "to admit it with a new certificate, " + rejoinOverwriting(m.Name)
+		return fix + rejoinOverwriting(m.Name)
 	}
-	return "to admit it with a new certificate, karmada-bootstrap invite " + shell.Join(m.Name) + " --deploy --agent-image IMAGE"
+	return fix + "karmada-bootstrap invite " + shell.Join(m.Name) + " --deploy --agent-image IMAGE"
 }
 
 func enroll(name string) string { return "karmada-bootstrap enroll " + shell.Join(name) }

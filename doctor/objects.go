@@ -25,7 +25,7 @@ import (
 
 // checkObjects fails on whatever a plain run of the recipe would change.
 func (c *checker) checkObjects(ctx context.Context, f *findings) error {
-	report, err := drift(ctx, c.admin)
+	report, err := c.drift(ctx)
 	for _, entry := range report.Entries {
 		switch diff := strings.Join(entry.Diff, "; "); {
 		case entry.Action == workflow.Created:
@@ -93,9 +93,12 @@ func (c *checker) checkPermissions(ctx context.Context, f *findings) error {
 		subject := denial.Subject.Kind + " " + denial.Subject.Name
 		refused[subject] = append(refused[subject], denial.Permission.String())
 	}
+	fix := runInit
+	if report, _ := c.drift(ctx); !report.Changed() {
+		fix = "the objects are right, so check that kube-apiserver's --authorization-mode has RBAC and that its built-in roles are whole"
+	}
 	for _, subject := range slices.Sorted(maps.Keys(refused)) {
-		f.fail(runInit+"; if that changes nothing, check that kube-apiserver's --authorization-mode has RBAC and that its built-in roles are whole",
-			"%s may not %s", subject, bulk.Some(refused[subject]))
+		f.fail(fix, "%s may not %s", subject, bulk.Some(refused[subject]))
 	}
 	f.ok("every bootstrap permission is in force")
 	return nil
@@ -157,8 +160,12 @@ func (c *checker) checkGenerator(ctx context.Context, f *findings) error {
 	if err != nil {
 		return err
 	}
+	fix := runInit
+	if report, _ := c.drift(ctx); !report.Changed() {
+		fix += ", and delete any binding of your own that is named here"
+	}
 	for _, problem := range problems {
-		f.fail(runInit+", and delete any binding of your own that is named here", "%s", problem)
+		f.fail(fix, "%s", problem)
 	}
 	f.ok("the generator is held to its mode, %s", recorded.Mode)
 	return nil

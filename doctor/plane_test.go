@@ -281,11 +281,11 @@ func (a answer) healthy() {
 	}
 }
 
-// clean wants every finding ok, but for the two warnings that any test control plane draws.
+// clean wants every finding ok, but for the two warnings that any test control plane draws, and for agents that nothing has recorded.
 func (a answer) clean() answer {
 	a.t.Helper()
 	for _, f := range a.Findings {
-		if f.Status != doctor.OK && !strings.Contains(f.Cause, "is a loopback address") && !strings.Contains(f.Cause, "mode is wildcard") {
+		if f.Status != doctor.OK && !strings.Contains(f.Cause, "is a loopback address") && !strings.Contains(f.Cause, "mode is wildcard") && !strings.Contains(f.Cause, "have not been seen") {
 			a.t.Fatalf("want no %s of %s in:\n%s", f.Status, f.Check, a.Report)
 		}
 	}

@@ -57,13 +57,22 @@ func (r Report) Count(status Status) int {
 // Healthy reports whether no check failed.
 func (r Report) Healthy() bool { return r.Count(Fail) == 0 }
 
-// String returns the findings for a terminal, and their totals.
+// String returns the findings for a terminal, and their totals. Those that share a fix stand together, above it.
 func (r Report) String() string {
 	var b strings.Builder
-	for _, f := range r.Findings {
-		fmt.Fprintf(&b, "%-7s  %-12s  %s\n", f.Status, f.Check, f.Cause)
-		if f.Fix != "" {
-			fmt.Fprintf(&b, "%23sfix: %s\n", "", f.Fix)
+	printed := map[string]bool{}
+	for i, first := range r.Findings {
+		if printed[first.Fix] {
+			continue
+		}
+		for j, f := range r.Findings {
+			if i == j || f.Fix != "" && f.Fix == first.Fix {
+				fmt.Fprintf(&b, "%-7s  %-12s  %s\n", f.Status, f.Check, f.Cause)
+			}
+		}
+		if first.Fix != "" {
+			printed[first.Fix] = true
+			fmt.Fprintf(&b, "%23sfix: %s\n", "", first.Fix)
 		}
 	}
 	fmt.Fprintf(&b, "\n%d fail, %d warn, %d unknown, %d ok\n", r.Count(Fail), r.Count(Warn), r.Count(Unknown), r.Count(OK))

@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	useKarmada = "use the kubeconfig and address of the Karmada API server, not of its host cluster"
-	notKarmada = "the server is not Karmada: %s"
+	useKarmada      = "use the kubeconfig and address of the Karmada API server, not of its host cluster"
+	checkKubeconfig = "check --kubeconfig and --context, and that the API server is running"
+	notKarmada      = "the server is not Karmada: %s"
 )
 
 func (c *checker) checkServer(ctx context.Context, f *findings) error {
@@ -67,14 +68,20 @@ func (c *checker) explainFailure(ctx context.Context, f *findings, err error) {
 		switch {
 		case is(p, route.ErrUntrusted):
 			p.Advice = "check --kubeconfig and --context; if the CA was rotated, get a new kubeconfig"
-		case is(p, route.ErrNoClientCertificate) && !takenForAnonymous,
-			is(p, route.ErrUnreachable), config.Insecure && !is(p, route.ErrProxy):
+		case is(p, route.ErrUnreachable):
+			fix := checkKubeconfig
+			if r.Scope() == route.InCluster {
+				fix = "the kubeconfig has an in-cluster address, so put in one that this machine can reach"
+			}
+			f.failAlone(fix, "the control plane does not answer: %s", p.Cause)
+			return
+		case is(p, route.ErrNoClientCertificate) && !takenForAnonymous, config.Insecure && !is(p, route.ErrProxy):
 			continue
 		}
 		f.fail(p.Advice, "the kubeconfig's server cannot be used: %s", p.Cause)
 		return
 	}
-	f.fail("check --kubeconfig and --context, and that the API server is running", "the control plane does not answer: %v", err)
+	f.fail(checkKubeconfig, "the control plane does not answer: %v", err)
 }
 
 func (c *checker) checkMembersServer(ctx context.Context, f *findings) error {

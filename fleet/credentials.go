@@ -110,7 +110,7 @@ func (e *enrollment) whyIssue() string {
 	case left < max(life/5, min(renewBefore, life/2)):
 		return "the agent's is near its end"
 	case agentcsr.Agent{CAs: agentcsr.Fingerprints(live.CA)}.LacksCA(e.published.Info.CA):
-		return "there is a new CA, which may sign in the old one's place"
+		return "a new CA is published, and may be the one that signs"
 	}
 	return ""
 }

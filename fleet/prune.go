@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,6 +17,8 @@ import (
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/api"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/clusters"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/invitation"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/karmada"
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/roles"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
@@ -29,10 +32,12 @@ import (
 //
 // A member has left if it has neither a Cluster nor an execution namespace, which
 // Karmada deletes with the Cluster. One that is yet to join has the namespace, and
-// is kept. The task does nothing until it is run.
+// is kept. In a run with workflow.All, every name that has no Cluster goes, with its
+// invitation and its execution namespace. The task does nothing until it is run.
 func Prune() workflow.Task {
 	// To give rights back takes all that rbac.Agents needs.
-	needs := slices.Concat(ListPermissions(RightsPart, ClusterPart), leasePermissions(), roles.Needs("get list create update", "", "namespaces"),
+	needs := slices.Concat(ListPermissions(RightsPart, ClusterPart), leasePermissions(), roles.Needs("get list create update delete", "", "namespaces"),
+		roles.Needs("list", karmada.WorkGroup, "works"), api.Needs[*corev1.Secret](metav1.NamespaceSystem, "", "list", "delete"),
 		roles.Needs("get create update delete", rbacv1.GroupName, roles.AllKinds), roles.Needs("escalate bind", rbacv1.GroupName, "clusterroles roles"))
 	return workflow.Func(PruneTask, func(ctx context.Context, step *workflow.Step) error {
 		left, err := departed(ctx, step)
@@ -58,8 +63,11 @@ func departed(ctx context.Context, step *workflow.Step) ([]Member, error) {
 	}
 	// Namespaces are read after rights, since they are created before them.
 	active, err := activeNamespaces(ctx, step)
+	if err == nil && step.All {
+		err = abandon(ctx, step, members, active)
+	}
 	return slices.DeleteFunc(members, func(m Member) bool {
-		if m.Cluster != nil || active.Has(karmada.ExecutionPrefix+m.Name) {
+		if m.Cluster != nil || active[karmada.ExecutionPrefix+m.Name] != nil {
 			return true
 		}
 		// Rights can have any name, and only a cluster's can be removed as an agent's.
@@ -69,13 +77,53 @@ func departed(ctx context.Context, step *workflow.Step) ([]Member, error) {
 	}), err
 }
 
-func activeNamespaces(ctx context.Context, step *workflow.Step) (sets.Set[string], error) {
-	active := sets.New[string]()
+// activeNamespaces returns those that are not being deleted, by name.
+func activeNamespaces(ctx context.Context, step *workflow.Step) (map[string]*corev1.Namespace, error) {
+	active := map[string]*corev1.Namespace{}
 	return active, api.List(ctx, step.Client, "", metav1.ListOptions{}, func(namespace *corev1.Namespace) {
 		if namespace.DeletionTimestamp == nil {
-			active.Insert(namespace.Name)
+			active[namespace.Name] = namespace
 		}
 	})
+}
+
+// abandon cancels the invitations of the names that have no Cluster, and deletes their
+// execution namespaces, which it also takes out of active. They then count as having left.
+func abandon(ctx context.Context, step *workflow.Step, members []Member, active map[string]*corev1.Namespace) error {
+	known, joined := sets.New[string](), sets.New[string]()
+	for _, m := range members {
+		known.Insert(m.Name)
+		if m.Cluster != nil {
+			joined.Insert(m.Name)
+		}
+	}
+	invitations, err := invitation.List(ctx, step.Client, invitation.ClusterLabel)
+	if err != nil {
+		return err
+	}
+	if err := invitation.Cancel(ctx, step, slices.DeleteFunc(invitations, func(s invitation.Stored) bool { return joined.Has(s.Cluster) })); err != nil {
+		return err
+	}
+	var toDelete []bulk.Deletion
+	for _, name := range slices.Sorted(maps.Keys(active)) {
+		namespace := active[name]
+		cluster, isExecution := strings.CutPrefix(name, karmada.ExecutionPrefix)
+		if !isExecution || joined.Has(cluster) || !known.Has(cluster) && namespace.Labels[workflow.ManagedLabel] == "" {
+			continue
+		}
+		works, err := clusters.Works(ctx, step.Client, cluster)
+		if err != nil {
+			return err
+		}
+		// An agent that still runs would delete their workloads.
+		if len(works) > 0 {
+			step.Record(workflow.Entry{Ref: api.Ref(namespace), Action: workflow.Kept, Note: "it holds Works"})
+			continue
+		}
+		toDelete = append(toDelete, bulk.Deletion{Object: namespace})
+		delete(active, name)
+	}
+	return bulk.Delete(ctx, step, toDelete)
 }
 
 func deleteRights(ctx context.Context, step *workflow.Step, left []Member) error {
@@ -105,7 +153,8 @@ func restoreReturned(ctx context.Context, step *workflow.Step, left []Member) (g
 		return nil, err
 	}
 	for _, m := range left {
-		if !active.Has(karmada.ExecutionPrefix + m.Name) {
+		// A dry run has left the namespaces that it would delete.
+		if step.DryRun || active[karmada.ExecutionPrefix+m.Name] == nil {
 			gone = append(gone, m.Name)
 			continue
 		}

@@ -237,7 +237,7 @@ func deleteClusters(ctx context.Context, step *workflow.Step, gone []goneCluster
 		}
 		entry := workflow.Entry{Ref: clusters.Ref(cluster.Name), Action: workflow.Deleted}
 		for _, workload := range cluster.workloads {
-			entry.Diff = append(entry.Diff, "- "+workload)
+			entry.Diff, entry.Note = append(entry.Diff, "- "+workload), "Karmada stops placing these there; nothing is deleted on the member"
 		}
 		step.Record(entry)
 	}

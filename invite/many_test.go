@@ -96,7 +96,7 @@ func withPlainTokens(t *testing.T, s *bootstraptest.Server, n int) {
 	})
 }
 
-// tokenLimit is the one that docs/invitations.md states.
+// tokenLimit is the one that docs/reference/command-line.md states.
 const tokenLimit = 10_000
 
 func TestTokensAreRefusedPastTheLimitAndTheWarningStaysShort(t *testing.T) {

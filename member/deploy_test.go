@@ -171,7 +171,7 @@ func TestTheWaitSaysWhyNot(t *testing.T) {
 		tu.Fails(t, err, append(phrases, member.ErrNotReady.Error())...)
 	}
 	// The Cluster still says Ready in each of these.
-	waits(member.Options{}, "no heartbeat", "has no pod")
+	waits(member.Options{}, "no new heartbeat", "has no pod")
 	stop = tu.RunAgents(t, w.memberConfig, func(context.Context, tu.Container) error { return errors.New("starting\nno such flag\x1b[2J") })
 	w.exits("no such flag")
 	waits(member.Options{}, `exited with 1 (Error): no such flag\x1b`)

@@ -150,7 +150,7 @@ func (r rollout) ready(ctx context.Context, deployment *appsv1.Deployment) error
 	// Both times are from the member's clock.
 	case now.heartbeat.RenewTime == nil, elects && now.heartbeat.RenewTime.Before(now.leader.AcquireTime),
 		now.heartbeat.RenewTime.Equal(old.heartbeat.RenewTime) && now.leader.RenewTime.Equal(old.leader.RenewTime):
-		return errors.New("the agent has sent no heartbeat")
+		return errors.New("the agent has sent no new heartbeat")
 	}
 	if ready := cluster.Ready(); ready.Status != metav1.ConditionTrue {
 		return errors.New(redact.Line(fmt.Sprintf("the Cluster is not Ready (%s)", cmp.Or(ready.Message, "it has no status yet"))))

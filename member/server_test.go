@@ -49,7 +49,7 @@ func TestOnRealServers(t *testing.T) {
 	w.leaves("strict")
 }
 
-// rotatesTheCA follows docs/enroll.md, for a member that is out of reach.
+// rotatesTheCA follows docs/guides/rotate-ca.md, for a member that is out of reach.
 func (w *world) rotatesTheCA(cp *tu.ControlPlane, namespace string) {
 	old, next := cp.CA, tu.NewCA(w)
 	stale := w.read(namespace).Credentials

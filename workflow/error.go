@@ -60,13 +60,13 @@ func public(err error) error {
 	return err
 }
 
-// taskError names the task on each line of err, which may be several problems joined.
+// taskError names the task on each line of err, which may be several problems joined. An indented line continues the last.
 func taskError(task string, err error) error {
 	if failed := (*Error)(nil); errors.As(err, &failed) && failed.Task == "" {
 		failed.Task = task
 	}
 	prefix := fmt.Sprintf("task %q: ", task)
-	return reworded{prefix + strings.ReplaceAll(err.Error(), "\n", "\n"+prefix), err}
+	return reworded{prefix + strings.NewReplacer("\n ", "\n ", "\n", "\n"+prefix).Replace(err.Error()), err}
 }
 
 type reworded struct {

@@ -9,16 +9,32 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/fleet"
+	"github.com/karmadabootstrap/karmada-bootstrap/internal/bulk"
 	"github.com/karmadabootstrap/karmada-bootstrap/rbac"
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
 func agentCommand() *cobra.Command {
-	return group("agent", "Manage each cluster's agent on the control plane", agentAdd(), agentRemove(), agentPrune(),
-		lister(&cobra.Command{Use: "list", Short: "Show each agent's rights, health, invitation and certificate"}, listAgents))
+	return group("agent", "List members, and give or take their rights", agentList(), agentAdd(), agentRemove(), agentPrune())
+}
+
+func agentList() *cobra.Command {
+	return lister(&cobra.Command{
+		Use: "list [NAME...]", Aliases: []string{"get"}, Args: cobra.ArbitraryArgs, ValidArgsFunction: completeClusters,
+		Short: "Show each agent's rights, health, invitation and certificate",
+		Long: `Show each agent's rights, health, invitation and certificate; -o wide adds its image and endpoint.
+
+The certificate, the image and the endpoint are the last that "enroll" found, or that an approver
+saw within the hour for which Kubernetes keeps a CSR. The heartbeat is by the member's clock.
+CLUSTER says whether Karmada has a Cluster of that name. The rights are "unbound" while they wait for
+an invitation to be used, and "removed" after "agent remove". A name is listed until its namespace is gone.`,
+		Example: `  karmada-bootstrap agent list
+  karmada-bootstrap agent list member1 -o yaml`,
+	}, listAgents)
 }
 
 func agentAdd() *cobra.Command {
@@ -27,7 +43,10 @@ func agentAdd() *cobra.Command {
 		Long: `Give each cluster's agent its rights. They stay with the user who has them.
 
 An agent that joined with an invitation has a user name of its own, which is in its 403s:
-system:karmada:agent:NAME:ID. If the control plane has lost that, give it in place of NAME.`,
+system:karmada:agent:NAME:ID. If the control plane has lost that, give it in place of NAME.
+Without --update-cluster, that right is taken away again.`,
+		Example: `  karmada-bootstrap agent add member1
+  karmada-bootstrap agent add member1 --update-cluster`,
 	}
 	var opts rbac.AgentOptions
 	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
@@ -54,6 +73,8 @@ restart every replica of karmada-apiserver.
 
 For a member that is gone for good, --delete-cluster deletes the Cluster too.
 A member that still runs leaves by itself, with "member leave".`,
+		Example: `  karmada-bootstrap agent remove member1
+  karmada-bootstrap agent remove member1 --delete-cluster --dry-run`,
 	}
 	var opts fleet.RemoveOptions
 	clusterNamespaceFlag(cmd, &opts.ClusterNamespace)
@@ -79,13 +100,21 @@ A member that still runs leaves by itself, with "member leave".`,
 
 func agentPrune() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "prune", Short: "Delete the rights of members that have left", Args: cobra.NoArgs,
+		Use: "prune", Short: "Delete the rights of members that have left, or never joined", Args: cobra.NoArgs,
 		Long: `Delete the rights and Leases of each member that has neither a Cluster nor an execution
-namespace, as "karmadactl unregister" leaves them. A member that is yet to join is kept.
-Unlike "agent remove", this shuts nobody out: the name can register again.`,
+namespace, as "karmadactl unregister" leaves them. A member that is yet to join is kept, unless
+--all is given. Unlike "agent remove", this shuts nobody out: the name can register again.`,
+		Example: `  karmada-bootstrap agent prune
+  karmada-bootstrap agent prune --all --dry-run`,
 	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, fleet.Prune()) }
+	all := cmd.Flags().Bool("all", false, "take every name that has no Cluster, with its invitation and its execution namespace")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if *all {
+			return r.runOn(conn, fleet.Prune(), workflow.All())
+		}
+		return r.runOn(conn, fleet.Prune())
+	}
 	return cmd
 }
 
@@ -135,7 +164,8 @@ func listAgents(cmd *cobra.Command, client kubernetes.Interface, f format) error
 	for _, failure := range unread.Unwrap() {
 		warn(cmd, "some columns are unknown: "+printable(failure.Error()))
 	}
-	rows := []agentRow{}
+	names := cmd.Flags().Args()
+	rows, missing := []agentRow{}, sets.New(names...)
 	for _, m := range members {
 		row := agentRow{m.Name, m.Rights, "absent", "", m.Heartbeat, m.Invitation, m.Certificate, m.Agent}
 		if m.Cluster != nil {
@@ -143,15 +173,23 @@ func listAgents(cmd *cobra.Command, client kubernetes.Interface, f format) error
 		} else if unread[fleet.ClusterPart] != nil {
 			row.Cluster = unknown
 		}
-		if m.Rights != nil {
+		if m.Rights != nil && (len(names) == 0 || missing.Has(m.Name)) {
 			rows = append(rows, row)
+			missing.Delete(m.Name)
 		}
 	}
 	header := []string{"NAME", "CLUSTER", "RIGHTS", "READY", "HEARTBEAT", "INVITATION", "CERT-EXPIRES", "CERT-ISSUER"}
 	if f == wideFormat {
 		header = append(header, "IMAGE", "ENDPOINT")
 	}
-	return printList(cmd.OutOrStdout(), f, rows, header, func(row agentRow) []string { return row.cells(unread)[:len(header)] })
+	var notFound error
+	if missing.Len() > 0 {
+		notFound = fmt.Errorf("no agent is named %s", bulk.Some(sets.List(missing)))
+		if len(rows) == 0 {
+			return notFound
+		}
+	}
+	return cmp.Or(printList(cmd.OutOrStdout(), f, rows, header, func(row agentRow) []string { return row.cells(unread)[:len(header)] }), notFound)
 }
 
 // cells tells "none" from "unknown" by the parts that could not be listed.

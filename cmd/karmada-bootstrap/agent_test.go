@@ -115,9 +115,15 @@ func TestAgentRemoveAndPrune(t *testing.T) {
 	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "alive present", "gone absent removed")
 
 	tu.Contains(t, call(t, 1, "agent remove alive typo").stderr, "cluster typo", "nothing was changed")
-	tu.Contains(t, call(t, 0, "agent remove gone").stdout, "8 unchanged")
+	tu.Equal(t, call(t, 0, "agent remove gone").stdout, "nothing to do\n")
 	tu.Contains(t, call(t, 1, "agent add gone").stderr, "was removed", "invite NAME", "--restore")
 	call(t, 0, "agent add left")
 	call(t, 0, "agent add gone --restore")
 	tu.Contains(t, squeezed(call(t, 0, "agent list").stdout), "gone absent complete", "left absent complete")
+
+	call(t, 0, "invite never")
+	tu.Contains(t, call(t, 0, "agent prune --all --dry-run").stdout, "Namespace karmada-es-never deleted", "ClusterRole system:karmada:never:agent deleted")
+	got := call(t, 0, "agent prune --all").stdout
+	tu.Contains(t, got, "the open invitation of never", "Namespace karmada-es-never deleted", "Namespace karmada-es-left deleted", "karmada-es-gone kept (it holds Works)")
+	tu.Omits(t, got+call(t, 0, "agent list").stdout, "alive:agent", "es-alive", "never   ")
 }

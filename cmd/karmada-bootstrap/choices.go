@@ -43,7 +43,8 @@ func choicesCommand() *cobra.Command {
 	return lister(&cobra.Command{
 		Use: "choices", Short: "Show what init has been told, and so what a plain run keeps",
 		Long: `Show what the control plane has recorded, by the flag of init that names it.
-"init --reset NAME" goes back to a default.`,
+"init --reset NAME" goes back to a default. JSON and YAML leave out what is empty.`,
+		Example: `  karmada-bootstrap choices`,
 	}, listChoices)
 }
 
@@ -52,8 +53,8 @@ func listChoices(cmd *cobra.Command, client kubernetes.Interface, f format) erro
 	if err != nil {
 		return err
 	}
-	if f == jsonFormat {
-		return printJSON(cmd.OutOrStdout(), chosen)
+	if f.isData() {
+		return printData(cmd.OutOrStdout(), f, chosen)
 	}
 	return printList(cmd.OutOrStdout(), f, choiceTable(chosen, nil), []string{"NAME", "SOURCE", "VALUE"}, func(c choice) []string {
 		if c.value == "" || c.value == c.fallback {

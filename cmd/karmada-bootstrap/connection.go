@@ -14,6 +14,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/utils/ptr"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
@@ -120,9 +121,7 @@ func (c *connection) load() (*rest.Config, error) {
 		}
 		return config, err
 	}
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = c.kubeconfig
-	merged, err := input.LoadKubeconfig(rules.GetLoadingPrecedence(), c.kubeconfig != "")
+	merged, err := c.readKubeconfig()
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +140,17 @@ func (c *connection) load() (*rest.Config, error) {
 	if err := input.ReadKubeconfigFiles(merged, c.context); err != nil {
 		return nil, err
 	}
-	return clientcmd.NewNonInteractiveClientConfig(*merged, c.context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	return clientcmd.NewNonInteractiveClientConfig(*merged, c.context, &clientcmd.ConfigOverrides{}, c.rules()).ClientConfig()
+}
+
+func (c *connection) rules() *clientcmd.ClientConfigLoadingRules {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.kubeconfig
+	return rules
+}
+
+func (c *connection) readKubeconfig() (*clientcmdapi.Config, error) {
+	return input.LoadKubeconfig(c.rules().GetLoadingPrecedence(), c.kubeconfig != "")
 }
 
 func (c *connection) client() (kubernetes.Interface, error) {

@@ -22,7 +22,15 @@ if any check fails. A member that is down is a warning, and with --cluster-name 
 Given --endpoint and --token, and neither --kubeconfig nor --context, it uses no
 kubeconfig and checks what a member can see.
 
-With --member and a member cluster's kubeconfig, it examines the agent there.`,
+With --member and a member cluster's kubeconfig, it examines the agent there.
+With an agent's own kubeconfig, it checks that certificate and its route.
+
+A check that could not be made is "unknown", and does not fail. In a script, use --wait,
+which also fails if a check is refused or gets no answer.`,
+		Example: `  karmada-bootstrap doctor
+  karmada-bootstrap doctor --probe
+  karmada-bootstrap doctor --cluster-name member1 --wait 5m
+  karmada-bootstrap doctor --member --kubeconfig member1.config`,
 	}
 	var opts doctor.Options
 	var f format
@@ -41,6 +49,7 @@ With --member and a member cluster's kubeconfig, it examines the agent there.`,
 		cmd.MarkFlagsMutuallyExclusive("member", other)
 	}
 	cmd.MarkFlagsMutuallyExclusive("workloads", "wait")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("cluster-name", completeClusters))
 	cmd.MarkFlagsMutuallyExclusive("workloads", "member")
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
@@ -88,9 +97,34 @@ func printFindings(cmd *cobra.Command, f format, report doctor.Report, err error
 	if err == nil && !report.Healthy() {
 		err = errors.New("a check failed")
 	}
-	if f == jsonFormat {
-		return cmp.Or(err, printJSON(cmd.OutOrStdout(), report))
+	for i, finding := range report.Findings {
+		report.Findings[i].Fix = renamed(cmd, finding.Fix)
+	}
+	if f.isData() {
+		return cmp.Or(err, printData(cmd.OutOrStdout(), f, report))
+	}
+	if f != wideFormat {
+		report.Findings = shortened(report.Findings)
 	}
 	_, printErr := fmt.Fprint(cmd.OutOrStdout(), report)
 	return cmp.Or(err, printErr)
+}
+
+// shortened cuts a long row of findings that differ only in their cause.
+func shortened(findings []doctor.Finding) (short []doctor.Finding) {
+	const shown = 2
+	for len(findings) > 0 {
+		first, n := findings[0], 1
+		for n < len(findings) && first.Fix != "" && findings[n].Fix == first.Fix && findings[n].Check == first.Check && findings[n].Status == first.Status && findings[n].Cluster == "" {
+			n++
+		}
+		if n > shown+1 {
+			first.Cause = fmt.Sprintf("and %d more, which -o wide lists", n-shown)
+			short = append(append(short, findings[:shown]...), first)
+		} else {
+			short = append(short, findings[:n]...)
+		}
+		findings = findings[n:]
+	}
+	return short
 }

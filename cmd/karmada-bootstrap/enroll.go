@@ -41,7 +41,7 @@ type enroller struct {
 func enrollCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "enroll NAME... | --all | --from-file FILE",
-		Short: "Make clusters healthy members: admit, upgrade, renew or move them",
+		Short: "Add members; upgrade, renew, move or repair them",
 		Long: `Look at the control plane and at each cluster, and do only what is missing. A new cluster is
 admitted and gets its agent, with no token and no approver. A member gets the agent's flags that
 are given, its rights, a new certificate if one is due, and the published CAs and endpoint. If an
@@ -51,8 +51,7 @@ Without --member-kubeconfig or --member-context, a member is reached through Kar
 
 A table for --from-file may have the columns kubeconfig, context and endpoint, and one for each of
 the agent's flags. An empty cell takes the flag's value, and a flag that is left out keeps the agent's.`,
-		Example: `  karmada-bootstrap enroll member1 --member-kubeconfig member1.config --agent-image docker.io/karmada/karmada-agent:v1.18.0
-  karmada-bootstrap enroll --all --agent-image docker.io/karmada/karmada-agent:v1.18.1`,
+		Example: enrollExample + "\n  karmada-bootstrap enroll --all --agent-image docker.io/karmada/karmada-agent:v1.18.1",
 	}
 	e := &enroller{runner: runnerFlags(cmd), conn: connectionFlags(cmd), agent: deployFlags(cmd)}
 	flags, readRows := cmd.Flags(), rowsFlag(cmd, rbac.ValidateClusterName, true)
@@ -210,7 +209,7 @@ func (e *enroller) enroll(client kubernetes.Interface, members []fleet.EnrollOpt
 
 func (e *enroller) printAll(items []enrolled, alone bool) error {
 	out := e.cmd.OutOrStdout()
-	if e.format != jsonFormat && (alone || e.dryRun) {
+	if !e.format.isData() && (alone || e.dryRun) {
 		for _, item := range items {
 			fmt.Fprint(out, item.changes())
 		}
@@ -218,7 +217,7 @@ func (e *enroller) printAll(items []enrolled, alone bool) error {
 	if e.dryRun {
 		defer e.cmd.PrintErrln("dry run: nothing was written")
 	}
-	if e.format != jsonFormat && alone && items[0].Err != nil {
+	if !e.format.isData() && alone && items[0].Err != nil {
 		return nil
 	}
 	header := []string{"NAME", "RESULT", "IMAGE", "CERT-EXPIRES"}
@@ -248,7 +247,7 @@ func (e enrolled) changes() string {
 		}
 		for _, entry := range report.Entries {
 			if entry.Changed() {
-				fmt.Fprintln(&text, " ", entry)
+				fmt.Fprintln(&text, " ", brief(entry))
 			}
 		}
 	}

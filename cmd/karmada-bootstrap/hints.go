@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/bootstrap"
 	"github.com/karmadabootstrap/karmada-bootstrap/clusterinfo"
@@ -24,7 +25,7 @@ type hint struct {
 func commonHints() []hint {
 	const invite = "use `karmada-bootstrap invite NAME`"
 	return []hint{
-		{bootstrap.ErrNotKarmada, "pass --any-cluster to go on all the same"},
+		{bootstrap.ErrNotKarmada, "check $KUBECONFIG; only if you do mean this server, pass --any-cluster"},
 		{bootstrap.ErrNotPublished, "run `karmada-bootstrap init` first"},
 		{bootstrap.ErrNoGenerator, invite},
 		{bootstrap.ErrNoDiscovery, invite},
@@ -37,10 +38,10 @@ func commonHints() []hint {
 	}
 }
 
-// withHints adds to err the text of each hint whose cause it matches.
+// withHints adds to err the text of each hint whose cause it matches, unless that has been said.
 func withHints(err error, hints ...hint) error {
 	for _, h := range hints {
-		if errors.Is(err, h.cause) {
+		if errors.Is(err, h.cause) && !strings.Contains(err.Error(), h.text) {
 			err = fmt.Errorf("%w\nhint: %s", err, h.text)
 		}
 	}

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -13,13 +13,13 @@ import (
 func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "init", Args: cobra.NoArgs,
-		Short: "Create or repair what `karmadactl register` needs on the control plane",
+		Short: "Create or repair what members need in order to join",
 		Long: `Create or repair cluster-info and the bootstrap RBAC. Running it again is safe,
 and objects that another installer made correctly are left unwritten.
 
 What a flag names is recorded on the control plane, and a run that leaves the flag
 out keeps it. "choices" shows what is recorded, and --reset goes back to a default.`,
-		Example: "  karmada-bootstrap init --kubeconfig karmada.config --endpoint karmada.example:5443 --print-register-command",
+		Example: initExample + "\n" + initExample + " --print-register-command",
 	}
 	conn, addr, r, cfg, issue := karmadaFlags(cmd), overrideFlags(cmd), runnerFlags(cmd), recipeFlags(cmd, "the recorded one, else "), issueFlags(cmd)
 	cmd.Flags().DurationVar(&conn.check.Wait, "wait", 0, "how long to wait for a server that is still starting")
@@ -58,8 +58,8 @@ func checkInitOutput(cfg *bootstrap.Config, issue *issuer, r *runner) error {
 		return bootstrap.ErrNoGenerator
 	case cfg.NoAnonymousRead != nil && *cfg.NoAnonymousRead:
 		return bootstrap.ErrNoDiscovery
-	case r.format == jsonFormat:
-		return errors.New("--print-register-command and -o json both want standard output")
+	case r.format.isData():
+		return fmt.Errorf("--print-register-command and -o %s both want standard output", r.format)
 	}
 	return issue.check("ttl", "cluster-name", "agent-image")
 }
@@ -72,6 +72,7 @@ func renderCommand() *cobra.Command {
 
 The admission policy comes first, but kubectl does not wait for it. At the very first
 apply, the generator is unconfined for about a second; init has no such gap.`,
+		Example: `  karmada-bootstrap render --endpoint karmada.example:5443 --ca-file ca.crt > bootstrap.yaml`,
 	}
 	addr, cfg := addressFlags(cmd, "", ""), recipeFlags(cmd, "")
 	require(cmd, "endpoint", "ca-file")
@@ -91,7 +92,10 @@ func removeCommand() *cobra.Command {
 		Use: "remove", Short: "Undo init", Args: cobra.NoArgs,
 		Long: `Delete the tokens, cluster-info and bootstrap RBAC that this program or its library
 created, and list what is kept. Agents keep their own rights. While any has them, the
-RBAC for renewal and the policy that restricts agents stay too, unless --all is given.`,
+RBAC for renewal and the policy that restricts agents stay too, unless --all is given.
+To leave nothing, first stop any controller, have the members leave, and run "agent prune --all".`,
+		Example: `  karmada-bootstrap remove --dry-run
+  karmada-bootstrap remove`,
 	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	all := cmd.Flags().Bool("all", false, "also delete the bootstrap objects and Karmada tokens that other installers made")

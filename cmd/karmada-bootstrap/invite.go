@@ -34,7 +34,7 @@ type inviter struct {
 func inviteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "invite NAME...",
-		Short: "Print, for each cluster, a command that admits it once",
+		Short: "Print a command that admits a cluster whose kubeconfig you lack",
 		Long: `Prepare the agent's rights, print a command for the member, and cancel any earlier
 invitation of the name. "approve --watch" or the controller must be running when it is used.
 
@@ -43,6 +43,7 @@ cluster is Ready. Without, it is "karmadactl register" if the generator is confi
 otherwise a "karmada-bootstrap join" that only writes the agent's kubeconfig.
 
 --from-file reads the same table as "enroll", and has no use for its kubeconfigs and contexts.`,
+		Example: "  karmada-bootstrap invite member2 --deploy" + exampleImage,
 	}
 	i := &inviter{cmd: cmd, agent: deployFlags(cmd), runner: quietRunner(cmd)}
 	formatFlag(cmd, &i.format)
@@ -169,8 +170,8 @@ func (i *inviter) deliver(invitations []invite.Invitation, report workflow.Repor
 	}
 
 	var err error
-	if i.format == jsonFormat {
-		err = printJSON(i.cmd.OutOrStdout(), items)
+	if i.format.isData() {
+		err = printData(i.cmd.OutOrStdout(), i.format, items)
 	} else {
 		_, err = lines.WriteTo(i.cmd.OutOrStdout())
 	}
@@ -210,7 +211,7 @@ func (i *inviter) printNotices(invitations []invite.Invitation) {
 	if i.deploy {
 		return
 	}
-	const cure = "; for an agent that renews it, invite with --deploy --agent-image IMAGE"
+	const cure = "; for an agent that renews it, invite with --deploy --agent-image IMAGE, or add --output-secret for an agent from `karmada-bootstrap member render`"
 	if !slices.ContainsFunc(invitations, func(invitation invite.Invitation) bool { return !i.registers(invitation) }) {
 		return
 	}
@@ -223,11 +224,14 @@ func (i *inviter) printNotices(invitations []invite.Invitation) {
 	}
 }
 
+// longReport is the length from which invite shows only a report's totals.
+const longReport = 50
+
 // printReport keeps a fleet's report short. Standard error has nowhere to report its own failure.
 func (i *inviter) printReport(report workflow.Report) {
 	if len(report.Entries) > longReport && !report.DryRun {
 		i.runner.clearProgress()
-		i.cmd.PrintErrln(totals(report))
+		i.cmd.PrintErrln(i.runner.totals(report))
 		report.Entries = nil
 	}
 	_ = i.runner.print(report, false)
@@ -238,6 +242,7 @@ func approveCommand() *cobra.Command {
 		Use: "approve", Short: "Approve or deny the CSRs of invitations, and record agents' certificates", Args: cobra.NoArgs,
 		Long: `Approve or deny the CSRs of invitations, and record agents' certificates. Where the
 recorded token approver is controller, also decide those of plain tokens.`,
+		Example: `  karmada-bootstrap approve --watch`,
 	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	var approver invite.Approver
@@ -258,6 +263,9 @@ recorded token approver is controller, also decide those of plain tokens.`,
 		approver.OnReport = func(report workflow.Report, err error) {
 			switch {
 			case len(report.Entries) > 0 || len(report.Warnings) > 0:
+				if r.format == yamlFormat {
+					fmt.Fprintln(cmd.OutOrStdout(), "---")
+				}
 				err = errors.Join(err, r.print(report, false))
 			case err == nil:
 				cmd.PrintErrln("watching for CSRs")

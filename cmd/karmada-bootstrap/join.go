@@ -35,7 +35,7 @@ type joinInput struct {
 func joinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "join HOST:PORT", Args: cobra.ExactArgs(1),
-		Short: "On a member, turn a token into a Ready member, or into the agent's kubeconfig",
+		Short: "Join with a token, as in the command that invite prints",
 		Long: `Verify the control plane, obtain the agent's certificate, and prove that it works.
 With --deploy, store it on the member that --kubeconfig names, deploy karmada-agent,
 and wait until the Cluster is Ready; on a cluster that has already joined under that name,
@@ -184,7 +184,7 @@ func (j *joinInput) renewal(creds join.Credentials) string {
 		return "and will not renew: the control plane does not approve renewals until `karmada-bootstrap init` runs there"
 	case j.secret:
 		return "and renews only if karmada-agent runs with --controllers=*,certRotation --karmada-kubeconfig-namespace=" + j.out.Namespace +
-			", and is at least 1.15.7, 1.16.4, 1.17.1 or 1.18.0; `karmada-bootstrap member deploy` sets those flags"
+			", and is at least 1.15.7, 1.16.4, 1.17.1 or 1.18.0; `karmada-bootstrap member deploy` and `member render` set those flags"
 	}
 	return "and will not renew from a file or from Karmada's chart; an agent from `karmada-bootstrap member deploy --from-file` can renew it"
 }
@@ -216,7 +216,7 @@ func credentialFlags(cmd *cobra.Command) *credentialInput {
 	cmd.Flags().StringVar(&m.token, "token", "", "the bootstrap token; - reads it from standard input")
 	listFlag(cmd.Flags(), &m.pins, "discovery-token-ca-cert-hash", "`pins` of the control plane's CA, as sha256:HEX")
 	cmd.Flags().StringVar(&m.caFile, "ca-file", "", "PEM `file` of the control plane's CA, in place of pins")
-	cmd.Flags().BytesBase64Var(&m.caData, "ca-data", nil, "the content of that file, in `base64`")
+	cmd.Flags().BytesBase64Var(&m.caData, "ca-data", nil, "the control plane's CA as PEM in `base64`, in place of pins")
 	cmd.MarkFlagsMutuallyExclusive("ca-file", "ca-data")
 	return m
 }

@@ -11,8 +11,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -37,14 +39,17 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := group("karmada-bootstrap", "Prepare a Karmada control plane for pull-mode members",
-		initCommand(), renderCommand(), removeCommand(), choicesCommand(), permissionsCommand(), tokenCommand(), agentCommand(),
-		enrollCommand(), doctorCommand(), inviteCommand(), manifestsCommand(), approveCommand(), controllerCommand(), joinCommand(), memberCommand(), ocmCommand(), versionCommand())
+	root := rootCommand()
+	completeFlags(root)
+	if strings.HasPrefix(filepath.Base(os.Args[0]), completionPrefix) {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
 	root.SetIn(input.Interruptible(ctx, stdin))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	asPlugin(root, os.Args[0])
 
 	// Any error before this hook is cobra's, about flags or arguments.
 	parsed := false
@@ -58,13 +63,13 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 0
 	}
 	// cobra and others quote their input, which may be a token in the wrong place.
-	fmt.Fprintln(stderr, "error:", redact.Lines(redact.Tokens(withHints(err, commonHints()...).Error())))
+	root.PrintErrln("error:", redact.Lines(redact.Tokens(withHints(err, commonHints()...).Error())))
 	// An interrupted read is no fault of the input.
 	if ctx.Err() != nil {
 		return exitFailure
 	}
 	if !parsed {
-		fmt.Fprintf(stderr, "See `%s --help`.\n", cmd.CommandPath())
+		root.PrintErrf("See `%s --help`.\n", cmd.CommandPath())
 	}
 	if !parsed || errors.As(err, new(usageError)) || errors.Is(err, workflow.ErrInvalid) {
 		return exitUsage
@@ -95,10 +100,16 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
 				return usagef("unknown command %q; did you mean %q?", args[0], similar[0])
 			}
-			return usagef("unknown command %q", args[0])
+			return usagef("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
 		},
 	}
 	cmd.AddCommand(commands...)
+	var examples []string
+	for _, sub := range commands {
+		first, _, _ := strings.Cut(sub.Example, "\n")
+		examples = append(examples, first)
+	}
+	cmd.Example = strings.Join(examples, "\n")
 	return cmd
 }
 
@@ -129,12 +140,20 @@ func currentVersion() string {
 	return "devel"
 }
 
+func versionLine() string {
+	return fmt.Sprintf("%s %s (%s %s/%s)", program, currentVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
 func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "karmada-bootstrap %s (%s %s/%s)\n", currentVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
-		},
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  karmada-bootstrap version"}
+	var f format
+	formatFlag(cmd, &f)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if f.isData() {
+			return printData(cmd.OutOrStdout(), f, map[string]string{"version": currentVersion(), "goVersion": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH})
+		}
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), versionLine())
+		return err
 	}
+	return cmd
 }

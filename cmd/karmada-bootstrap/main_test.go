@@ -84,7 +84,7 @@ func TestWrongCallsExitWith2AndSendNothing(t *testing.T) {
 		"token " + token:                   "unknown command",
 		"init extra":                       "extra",
 		"init --nonsense":                  "unknown flag",
-		"init -o xml":                      "want text, wide or json",
+		"init -o xml":                      "want text, wide, json or yaml",
 		"init --endpoint http://a.example": "not https",
 		"init --context typo":              `context "typo" does not exist`,
 		"init --kubeconfig " + insecure:    "insecure-skip-tls-verify",

@@ -76,7 +76,7 @@ func readManifests(files []string, stdin io.Reader) ([]manifests.Manifest, error
 type engine func(context.Context, kubernetes.Interface, []workflow.Task, ...workflow.Option) (workflow.Report, error)
 
 func manifestsChange(verb, short string, execute engine) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " -f FILE", Short: short, Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: verb + " -f FILE", Short: short, Args: cobra.NoArgs, Example: "  karmada-bootstrap manifests " + verb + " -f deploy/ -n my-addon"}
 	conn, r, in := connectionFlags(cmd), runnerFlags(cmd), manifestFlags(cmd)
 	var all bool
 	name := cmd.Flags().String("name", "manifests", "name of this set of manifests, the same for apply and remove; sets that share an object need different ones")
@@ -118,6 +118,7 @@ func manifestsRender() *cobra.Command {
 		Long: `Print the objects with their namespaces filled in, ready for kubectl or for
 "clusteradm addon create". A server is asked about custom kinds only if
 --kubeconfig or --context is given.`,
+		Example: `  karmada-bootstrap manifests render -f addon/ -n open-cluster-management-agent-addon`,
 	}
 	conn, in := connectionFlags(cmd), manifestFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {

@@ -61,7 +61,8 @@ func TestAnInterruptEndsAReadFromStandardInput(t *testing.T) {
 
 func TestTextFromAServerCannotControlTheTerminal(t *testing.T) {
 	const name = "a\x1b[2J\u009b\u202e\nb"
-	for f, want := range map[format]string{textFormat: "NAME\na [2J \\u202e b\n", jsonFormat: "[\n  \"a\\u001b[2J\\u009b\\u202e\\nb\"\n]\n"} {
+	for f, want := range map[format]string{textFormat: "NAME\na [2J \\u202e b\n",
+		yamlFormat: "[\n  \"a\\u001b[2J\\u009b\\u202e\\nb\"\n]\n", jsonFormat: "[\n  \"a\\u001b[2J\\u009b\\u202e\\nb\"\n]\n"} {
 		var out strings.Builder
 		tu.Check(t, printList(&out, f, []string{name}, []string{"NAME"}, func(s string) []string { return []string{s} }))
 		tu.Equal(t, out.String(), want)

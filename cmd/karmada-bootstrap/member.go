@@ -16,7 +16,7 @@ import (
 )
 
 func memberCommand() *cobra.Command {
-	return group("member", "On a member, deploy the agent, renew its certificate, or leave",
+	return group("member", "Deploy the agent, renew its certificate, or leave",
 		memberDeployCommand(), memberRenderCommand(), memberRenewCommand(), memberLeaveCommand())
 }
 
@@ -28,6 +28,8 @@ func memberRenewCommand() *cobra.Command {
 Prove them, store them, restart the agent, and wait until the Cluster is Ready.
 Use it for agents too old to renew themselves, and to rotate the control plane's CA.
 With --endpoint it moves the agent to another address of the control plane.`,
+		Example: `  karmada-bootstrap member renew
+  karmada-bootstrap member renew --endpoint new.example:5443`,
 	}
 	var opts member.RenewOptions
 	conn, r := connectionFlags(cmd), runnerFlags(cmd)
@@ -58,6 +60,7 @@ func memberLeaveCommand() *cobra.Command {
 agent. Deleting a Work deletes its workload from the member, so if there are any, they
 are listed and nothing is done without --delete-workloads. It can be run twice.
 What another control plane uses stays, and an agent that Helm or another tool owns is refused.`,
+		Example: `  karmada-bootstrap member leave --dry-run --delete-workloads`,
 	}
 	var opts member.LeaveOptions
 	conn, r, flags := connectionFlags(cmd), runnerFlags(cmd), cmd.Flags()
@@ -70,15 +73,16 @@ What another control plane uses stays, and an agent that Helm or another tool ow
 		opts.Progress = progressTo(cmd)
 		if err := runOnMember(conn, r, opts.Namespace, member.Leave(opts)); err != nil {
 			const alone = "pass --member-only to remove the agent alone; the admin then runs `karmada-bootstrap agent remove NAME --delete-cluster` for the rest"
-			return withHints(err, hint{join.ErrUnproven, alone}, hint{member.ErrNoCredentials, alone}, hint{context.DeadlineExceeded, "run it again to go on waiting; or " + alone},
-				hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says what is wrong with the agent; or " + alone})
+			return withHints(err, hint{context.DeadlineExceeded, "run it again to go on waiting; or " + alone},
+				hint{member.ErrNotReady, "`karmada-bootstrap doctor --member` says what is wrong with the agent; or " + alone},
+				hint{join.ErrUnproven, alone}, hint{member.ErrNoCredentials, alone})
 		}
 		switch {
 		case r.dryRun:
 		case opts.MemberOnly:
 			cmd.PrintErrln("the Cluster and the agent's rights stay on the control plane; if the member is gone for good, run `karmada-bootstrap agent remove NAME --delete-cluster` there")
 		default:
-			cmd.PrintErrln("the agent's rights stay on the control plane until `karmada-bootstrap agent prune` runs there")
+			cmd.PrintErrln("on the control plane, `karmada-bootstrap agent prune` deletes any rights that the agent still has")
 		}
 		return nil
 	}
@@ -140,6 +144,7 @@ func memberRenderCommand() *cobra.Command {
 		Short: "Print the agent's objects, without its Secret, for GitOps",
 		Long: `Print the objects that "member deploy" would create. It needs no server. The Secret is
 left out, since the agent rewrites it when it renews: "join --output-secret" writes it.`,
+		Example: "  karmada-bootstrap member render --cluster-name member1 --cluster-api-endpoint https://member1.example:6443" + exampleImage,
 	}
 	options := namedAgentFlags(cmd)
 	require(cmd, "cluster-name", "agent-image")

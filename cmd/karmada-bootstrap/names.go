@@ -42,6 +42,7 @@ var (
 // rowsFlag declares --from-file, and returns the function that adds its rows to the arguments.
 // Only a command that has a use for a fleet's columns reads them.
 func rowsFlag(cmd *cobra.Command, check func(string) error, readsColumns bool) func(args []string) ([]row, error) {
+	cmd.ValidArgsFunction = completeClusters
 	file := cmd.Flags().String("from-file", "", "read the clusters from this `file`: one name a line, or a table with a name column; - for standard input")
 	return func(names []string) (rows []row, err error) {
 		if *file != "" {

@@ -17,6 +17,7 @@ func ocmCommand() *cobra.Command {
 		Short: "Create or repair what `clusteradm join` needs on a hub",
 		Long: `Create or repair cluster-info, the bootstrap RBAC and an expiring token. The token
 is reused until half its life is gone. What "clusteradm init" set up is left unwritten.`,
+		Example: `  karmada-bootstrap ocm init --endpoint hub.example:6443 --print-join-command --cluster-name spoke1`,
 	}
 	var cfg ocm.Config
 	conn, addr, r := connectionFlags(cmd), overrideFlags(cmd), runnerFlags(cmd)

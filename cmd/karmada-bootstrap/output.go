@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/yaml"
 
 	"github.com/karmadabootstrap/karmada-bootstrap/internal/redact"
 )
@@ -25,11 +27,14 @@ const (
 	textFormat format = "text"
 	wideFormat format = "wide"
 	jsonFormat format = "json"
+	yamlFormat format = "yaml"
 )
+
+var formats = []string{string(textFormat), string(wideFormat), string(jsonFormat), string(yamlFormat)}
 
 func formatFlag(cmd *cobra.Command, f *format) {
 	*f = textFormat
-	cmd.Flags().VarP(f, "output", "o", "output format: text, wide or json")
+	cmd.Flags().VarP(f, "output", "o", "output format: text, wide, json or yaml")
 }
 
 func (f *format) String() string { return string(*f) }
@@ -37,13 +42,16 @@ func (*format) Type() string     { return "format" }
 
 func (f *format) Set(value string) error {
 	*f = format(value)
-	if *f != textFormat && *f != wideFormat && *f != jsonFormat {
-		return errors.New("want text, wide or json")
+	if !slices.Contains(formats, value) {
+		return errors.New("want text, wide, json or yaml")
 	}
 	return nil
 }
 
-func printJSON[T any](w io.Writer, value T) error {
+// isData reports whether the output is for a program, and so has every detail.
+func (f *format) isData() bool { return *f == jsonFormat || *f == yamlFormat }
+
+func printData[T any](w io.Writer, f format, value T) error {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
@@ -51,14 +59,21 @@ func printJSON[T any](w io.Writer, value T) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := w.Write(redact.JSON(encoded.Bytes()))
+	data := redact.JSON(encoded.Bytes())
+	// The YAML encoder leaves some unprintable characters as they are. The JSON, which escapes them, is valid YAML too.
+	if f == yamlFormat {
+		if converted, err := yaml.JSONToYAML(data); err == nil && redact.Lines(string(converted)) == string(converted) {
+			data = converted
+		}
+	}
+	_, err := w.Write(data)
 	return err
 }
 
-// printList prints items as a JSON array, or as a table with one row each.
+// printList prints items as a list, or as a table with one row each.
 func printList[T any](w io.Writer, f format, items []T, header []string, row func(T) []string) error {
-	if f == jsonFormat {
-		return printJSON(w, items)
+	if f.isData() {
+		return printData(w, f, items)
 	}
 	var text bytes.Buffer
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
@@ -99,7 +114,9 @@ func progressTo(cmd *cobra.Command) func(string) {
 
 // lister completes a command that only reads, and prints as -o says.
 func lister(cmd *cobra.Command, list func(*cobra.Command, kubernetes.Interface, format) error) *cobra.Command {
-	cmd.Args = cobra.NoArgs
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
+	}
 	conn := connectionFlags(cmd)
 	var f format
 	formatFlag(cmd, &f)

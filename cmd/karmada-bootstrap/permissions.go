@@ -30,7 +30,10 @@ func permissionsCommand() *cobra.Command {
 		Use: "permissions --user NAME", Args: cobra.NoArgs,
 		Short: "Print the RBAC that a non-admin needs to run a command",
 		Long: `Print, as YAML, the RBAC that a caller outside system:masters needs to run a command.
-Each can read tokens or grant rights, so guard that caller's credentials as an admin's.`,
+Each can read tokens or grant rights, so guard that caller's credentials as an admin's.
+The objects are named after the command, so for a second user, add a subject to their bindings.`,
+		Example: `  karmada-bootstrap permissions --user installer --tokens | kubectl apply -f -
+  karmada-bootstrap permissions --user approver --for approve`,
 	}
 	c, flags := &caller{cfg: recipeFlags(cmd, "")}, cmd.Flags()
 	user := flags.String("user", "", "the caller's user `name`, such as system:serviceaccount:NAMESPACE:NAME")

@@ -22,7 +22,7 @@ import (
 // recipeFlags are those that shape the bootstrap objects. fallback says in the help what comes before a default.
 func recipeFlags(cmd *cobra.Command, fallback string) *bootstrap.Config {
 	cfg, flags := &bootstrap.Config{}, cmd.Flags()
-	flags.StringVar((*string)(&cfg.Generator), "generator", "", "the generator's `mode`: confined; none, for invitations only; or wildcard, with which any plain token can become an admin (default "+fallback+"confined)")
+	flags.StringVar((*string)(&cfg.Generator), "generator", "", "the `mode` of the generator, which is who karmadactl register acts as: confined; none, for invitations only; or wildcard, with which any plain token can become an admin (default "+fallback+"confined)")
 	flags.StringVar((*string)(&cfg.TokenApprover), "token-approver", "", "`who` approves plain tokens: karmada, or controller, which denies a name that is taken (default "+fallback+"karmada until the controller runs)")
 	flags.StringVar(&cfg.ClusterNamespace, "cluster-namespace", "", "`namespace` of the members' credentials (default "+fallback+rbac.DefaultClusterNamespace+")")
 	choiceFlag(cmd, &cfg.NoAnonymousRead, "no-anonymous-read", "bind nothing to system:anonymous; members then need an invitation's join command")

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -55,7 +57,11 @@ func (r *runner) options(opts ...workflow.Option) []workflow.Option {
 	if r.dryRun {
 		opts = append(opts, workflow.DryRun())
 	}
-	if file, ok := r.cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	stderr := r.cmd.ErrOrStderr()
+	if plugin, ok := stderr.(renaming); ok {
+		stderr = plugin.Writer
+	}
+	if file, ok := stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		opts = append(opts, workflow.OnProgress(r.showProgress))
 	}
 	return opts
@@ -66,37 +72,52 @@ func (r *runner) finish(report workflow.Report, err error) error {
 	return cmp.Or(err, r.print(report, err == nil))
 }
 
-// longReport is the length from which a text report leaves out unchanged objects.
-const longReport = 50
-
+// print lists what is unchanged, or already absent, only under -o wide.
 func (r *runner) print(report workflow.Report, withTotals bool) error {
 	r.clearProgress()
 	out := r.cmd.OutOrStdout()
 	if r.reportToStderr {
 		out = r.cmd.ErrOrStderr()
 	}
-	if r.format == jsonFormat {
-		return printJSON(out, report)
+	if r.format.isData() {
+		return printData(out, r.format, report)
 	}
 	var text bytes.Buffer
 	for _, e := range report.Entries {
-		if e.Action != workflow.Unchanged || len(report.Entries) < longReport {
+		if r.format == wideFormat {
 			fmt.Fprintln(&text, e)
+		} else if e.Action != workflow.Unchanged {
+			fmt.Fprintln(&text, brief(e))
 		}
 	}
 	if withTotals {
-		fmt.Fprintln(&text, totals(report))
+		fmt.Fprintln(&text, r.totals(report))
 	}
 	_, err := text.WriteTo(out)
 	warn(r.cmd, report.Warnings...)
 	return err
 }
 
+// bookkeeping matches the changes to our own records, and to signatures that the server makes again.
+var bookkeeping = regexp.MustCompile(`^. (annotations\[karmada-bootstrap/(choice|default-)|data\[(revision\.|removing\]|previous-|jws-kubeconfig-)|allow match on removed-agents\.)`)
+
+// brief returns an entry without its bookkeeping, which -o wide shows.
+func brief(e workflow.Entry) workflow.Entry {
+	e.Diff = slices.DeleteFunc(slices.Clone(e.Diff), bookkeeping.MatchString)
+	return e
+}
+
+// removals are the commands for which "unchanged" means that an object was already absent.
+var removals = []string{"remove", "prune", "delete", "leave"}
+
 // totals is the last line of a text report.
-func totals(report workflow.Report) string {
+func (r *runner) totals(report workflow.Report) string {
 	counts := map[workflow.Action]int{}
 	for _, e := range report.Entries {
 		counts[e.Action]++
+	}
+	if slices.Contains(removals, r.cmd.Name()) {
+		delete(counts, workflow.Unchanged)
 	}
 	var parts []string
 	for _, action := range []workflow.Action{workflow.Created, workflow.Updated, workflow.Recreated, workflow.Deleted, workflow.Kept, workflow.Unchanged} {

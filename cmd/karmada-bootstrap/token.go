@@ -16,12 +16,12 @@ import (
 )
 
 func tokenCommand() *cobra.Command {
-	return group("token", "Create, list and delete bootstrap tokens", tokenCreate(), tokenDelete(), tokenPrune(),
-		lister(&cobra.Command{Use: "list", Short: "List all tokens, without their secrets"}, listTokens))
+	return group("token", "Create, list and delete tokens for karmadactl register", tokenCreate(), tokenDelete(), tokenPrune(),
+		lister(&cobra.Command{Use: "list", Short: "List all tokens, without their secrets", Example: "  karmada-bootstrap token list"}, listTokens))
 }
 
 func tokenCreate() *cobra.Command {
-	cmd := &cobra.Command{Use: "create", Short: "Create a token, and print it or its register command", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "create", Short: "Create a token, and print it or its register command", Args: cobra.NoArgs, Example: "  karmada-bootstrap token create --print-register-command"}
 	conn, issue := karmadaFlags(cmd), issueFlags(cmd)
 	cmd.Flags().StringVar(&issue.Spec.Description, "description", "", "what the token is for")
 	issue.Spec.Groups = []string{tokens.Group}
@@ -65,14 +65,17 @@ func expiry(s tokens.Stored) string {
 }
 
 func tokenDelete() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete ID...", Short: "Delete tokens, by id or given whole", Args: cobra.MinimumNArgs(1)}
+	cmd := &cobra.Command{
+		Use: "delete ID...", Short: "Delete tokens, by id or given whole", Args: cobra.MinimumNArgs(1), ValidArgsFunction: completeTokens,
+		Example: "  karmada-bootstrap token delete abcdef",
+	}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	cmd.RunE = func(_ *cobra.Command, ids []string) error { return r.runOn(conn, tokens.Delete(ids...)) }
 	return cmd
 }
 
 func tokenPrune() *cobra.Command {
-	cmd := &cobra.Command{Use: "prune", Short: "Delete the expired tokens", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "prune", Short: "Delete the expired tokens", Args: cobra.NoArgs, Example: "  karmada-bootstrap token prune"}
 	conn, r := karmadaFlags(cmd), runnerFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error { return r.runOn(conn, tokens.Prune()) }
 	return cmd
