@@ -11,6 +11,10 @@
 // A control plane has several writers. What one of them names in its Config is a
 // choice: it is recorded on the server, and holds until another is named. What a
 // Config leaves empty follows the record. [ReadChoices] shows it.
+//
+// In a loop, use Config.Standing and no fixed token, which would be stored again whenever it
+// expires or is deleted. The command-line program names no owner, so its tokens outlast the
+// removal of a Config that has one, unless that has workflow.All.
 package bootstrap
 
 import (

@@ -22,9 +22,24 @@
 // rbac.Confined can be set up, but confines nothing: test what a policy refuses on
 // a real server.
 //
-// Beyond metadata, it validates no object's content but a CSR's. It sets defaults
-// only on Secrets, Namespaces and bindings, and reads no CRD's schema. It runs no pod,
-// webhook, garbage collector or role aggregation, and makes no Cluster: a test creates
-// the one that an agent would. Its caches never lag, so it cannot show a race with them.
-// docs/testing.md lists each difference.
+// Test these on a real API server too:
+//
+//   - Validation: it checks metadata, immutable fields and CSRs, and no other content. An
+//     invalid Deployment, or a Secret over 1 MiB, is stored and passes a dry run.
+//   - Defaults: it sets them only on Secrets, Namespaces and bindings.
+//   - Admission: it calls no webhook, and enforces no quota or pod security level.
+//   - Custom resources: it reads no schema and converts no versions. Server-side apply
+//     replaces each list whole.
+//   - Subresources: it serves only status, and a CSR's approval.
+//   - Controllers: it runs no pod, garbage collector or role aggregation, deletes no expired
+//     token or CSR, and makes no Cluster. A test creates the one that an agent would.
+//   - Identities: it knows no service account tokens, nor the roles admin, edit and view.
+//   - Timing: no cache lags, and the pages of a list are not one snapshot.
+//   - Discovery: it has no OpenAPI documents, and no alpha or beta versions of built-in kinds.
+//
+// # client-go's fakes
+//
+// The core also works on fake.NewClientset and fake.NewSimpleClientset, where it skips the
+// check of the server and the proof that a policy is in force. Fakes sign and review nothing,
+// so leave out the Wait tasks. To have a failing reactor fail a test at once, pass workflow.RetryFor(0).
 package bootstraptest

@@ -8,6 +8,40 @@
 // A namespaced object goes in its own namespace, else in the install namespace.
 // With neither, that is an error before anything is sent. A cluster-scoped
 // object never has one.
+//
+// A ServiceAccount subject with no namespace gets its RoleBinding's, or else the install
+// namespace. Namespaces in other fields, such as a webhook's Service, are never changed.
+// A missing namespace is created, and never deleted.
+//
+// # Input
+//
+// Files mean what they do to kubectl, but a repeated key is an error, and text that is not
+// UTF-8 is allowed only in comments. Beside the limits of [Read] and [ReadFiles], there may be
+// 50,000 documents, and 100,000 entries in folders. For a kustomization, read the output
+// of `kubectl kustomize`. The server judges each object before the first write, unless its
+// CRD is in the input. A CRD must be established within a minute.
+//
+// # Sets
+//
+// A set is known by its task's name and its run's owner, so two sets that share an object
+// need different names. A field is dropped when no set declares it, also one that plain
+// `kubectl apply` set. An object that is taken out of the manifests stays. A removal takes
+// its set off a shared object, which needs the right to patch, and the last set deletes it.
+//
+// # What is in use
+//
+// A removal deletes nothing at all, and names the user, if one of its objects is:
+//
+//   - a Secret, ConfigMap, ServiceAccount, claim, claim template, or a priority, runtime or
+//     storage class, that a surviving pod or pod template needs;
+//   - the claim of a surviving StatefulSet's replica, even one that is scaled away;
+//   - the owner of such an object, the account of a needed token, or the volume of a needed claim;
+//   - a CRD that has other objects.
+//
+// It also stops if it may not look in a namespace where it would delete anything. For a
+// volume or a class, that is every namespace. Optional references, finished pods and Jobs,
+// and a Deployment's old ReplicaSets do not count. It sees a pod template inside a custom
+// resource only through its running pods, and nothing that a pod uses without naming it.
 package manifests
 
 import (

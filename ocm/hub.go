@@ -1,6 +1,16 @@
 // Package ocm prepares an Open Cluster Management hub for `clusteradm join`, and
 // gives a managed cluster's work agent the rights that manifests need. It is
 // built from the same tasks as the Karmada recipe, and imports nothing of OCM.
+//
+// `clusteradm get token` returns the newest token even if it has expired, so on a
+// hub with no token cleaner, run the tasks again in time.
+//
+// # Add-ons that never install
+//
+// For a template add-on, OCM ignores installNamespace, and agentInstallNamespace replaces only
+// a namespace that a manifest already has. A Deployment with none fails with "the server does
+// not allow this method on the requested resource". Fill the namespaces in first, with
+// manifests.Resolve, and give the result to `clusteradm addon create`.
 package ocm
 
 import (

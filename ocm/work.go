@@ -22,7 +22,8 @@ import (
 // their resources, and get, update, patch and delete on their names. Roles add
 // escalate, and bindings add bind.
 //
-// Aggregation is cluster-wide, so the rights hold in every namespace.
+// Aggregation is cluster-wide, so the rights hold in every namespace. Status
+// feedback by watch also needs list and watch, which the role does not grant.
 func WorkAgentRights(name string, objects []manifests.Manifest) workflow.Task {
 	const task = "work-agent-rights"
 	// The namespace makes no difference to the role, but every object must have one.

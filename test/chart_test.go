@@ -182,7 +182,8 @@ func TestTheChartGrantsExactlyWhatTheControllerAsksFor(t *testing.T) {
 
 // documentedMember returns the Member that the docs show.
 func documentedMember(t *testing.T) string {
-	return regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(string(tu.Must(os.ReadFile("../docs/enroll.md"))(t)))[1]
+	page := string(tu.Must(os.ReadFile("../docs/guides/gitops.md"))(t))
+	return strings.ReplaceAll(regexp.MustCompile("(?s)```yaml\n(apiVersion.*?)```").FindStringSubmatch(page)[1], "member3", "member1")
 }
 
 func TestTheChartsControllerEnrollsTheDocumentedMember(t *testing.T) {

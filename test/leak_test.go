@@ -15,7 +15,7 @@ import (
 	"github.com/karmadabootstrap/karmada-bootstrap/workflow"
 )
 
-// These are the rows of docs/security.md in which Karmada approves. The tests of invite have the others.
+// These are the rows of docs/reference/security.md in which Karmada approves. The tests of invite have the others.
 func TestWhatALeakedPlainTokenYields(t *testing.T) {
 	t.Parallel()
 	for mode, want := range map[rbac.Mode][]string{

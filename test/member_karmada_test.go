@@ -128,7 +128,9 @@ func (s *site) wasNeverRefused() {
 
 func TestWithKarmadaAMembersWholeLife(t *testing.T) {
 	s := newSite(t)
-	t.Run("the guide", func(t *testing.T) { followGuide(t, s.karmada.ControlPlane, s.member.Kubeconfig) })
+	s.admin("init")
+	approver := s.approve()
+	s.onMember(0, s.admin("invite member1 --deploy"+agentImage))
 	s.works("member1")
 
 	t.Log("The agent renews its own certificate, and a change that it would not survive is refused.")
@@ -150,7 +152,6 @@ func TestWithKarmadaAMembersWholeLife(t *testing.T) {
 	t.Log("The member is rebuilt.")
 	s.karmada.Kubectl(t, "", "patch", "cluster", "member1", "--type=merge", "-p", `{"metadata": {"labels": {"tier": "gold"}}, "spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}}`)
 	s.buildMember()
-	approver := s.approve()
 	tu.Contains(t, s.onMember(0, s.admin("invite member1 --rejoin --deploy"+agentImage)), "cluster member1 is Ready")
 	approver.Stop()
 	s.works("member1")

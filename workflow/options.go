@@ -55,6 +55,7 @@ func (o options) context(ctx context.Context) context.Context {
 func DryRun() Option { return func(o *options) { o.dryRun = true } }
 
 // All makes [Remove] take the declared objects whoever made them. Namespaces still stay.
+// In a run, it only reaches each [Func] as Step.All.
 func All() Option { return func(o *options) { o.all = true } }
 
 // Skip leaves out the tasks with these names. A name that no task has is an error.

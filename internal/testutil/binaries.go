@@ -2,6 +2,22 @@
 // control plane on loopback, and a member that registers as karmadactl does.
 //
 // It imports nothing of the library, so it is an independent witness.
+//
+// Tests are bound by CPU. A real control plane costs about four CPU-seconds to start, 2.5 ms
+// a request, and 2% of a core while idle. So take the first of these that will do:
+//
+//   - bootstraptest.New, for all but what only a real server does.
+//   - [Shared], for a bare, real control plane. A package starts at most two.
+//   - [SharedWith], for other flags or controllers, or for a member cluster.
+//   - [Start], for a test that changes the PKI or built-in objects, or installs a CRD.
+//
+// A test that needs no other program is a unit test, which `make test`, `make test-race` and
+// `make test-newest` run. Any other runs in `make test`. A call on its first line changes that:
+//
+//   - [Slow]: it is no unit test, although it runs in memory.
+//   - [Concurrent]: `make test-race` runs it too.
+//   - [Versioned]: `make test-oldest` runs it too.
+//   - [Long]: only `make test-long` runs it, or go test with LONG_TESTS=true. Its name starts with TestLong.
 package testutil
 
 import (
