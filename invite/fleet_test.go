@@ -112,7 +112,7 @@ func TestAMemberThatIsGoneIsRemovedWithItsCluster(t *testing.T) {
 		dry := tu.Must(p.runAsDeclared(fleet.Remove(opts, "gone"), workflow.DryRun()))(t)
 		report = tu.Must(p.runAsDeclared(fleet.Remove(opts, "gone")))(t)
 		tu.Equal(t, report.Entries, dry.Entries)
-		tu.Contains(t, report.String(), "Cluster gone deleted\n    - Deployment shop/web", "Lease karmada-cluster/gone deleted", "Lease karmada-system/karmada-agent-gone deleted")
+		tu.Contains(t, report.String(), "Cluster gone deleted (", "nothing is deleted on the member)\n    - Deployment shop/web", "Lease karmada-cluster/gone deleted", "Lease karmada-system/karmada-agent-gone deleted")
 		tu.Omits(t, report.String(), "alive")
 		tu.Equal(t, p.agents(), []string{"alive"})
 		tu.Equal(t, p.run(fleet.Remove(opts, "gone")).Changed(), false)
