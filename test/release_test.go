@@ -66,7 +66,7 @@ func migrates(t *testing.T, format int, oldProgram string) {
 			standing := strings.TrimSpace(old("ocm", "init", "--ca-file", tu.File(t, "ca.crt", bundle), "--print-join-command"))
 			invitation, second := old("invite", "invited", "--join"), old("invite", "second", "--join")
 			tu.Equal(t, chosen(t, cp).Generator, mode)
-			tu.Contains(t, cli(t, cp, 1, "doctor"), "karmada-bootstrap-restrict-agents is missing")
+			tu.Contains(t, cli(t, cp, 1, "doctor", "-o", "wide"), "karmada-bootstrap-restrict-agents is missing")
 
 			report := cli(t, cp, 0, "init")
 			tu.Contains(t, report, "Policy karmada-bootstrap-restrict-agents created")
