@@ -71,7 +71,7 @@ is served. These annotations of a Karmada configure it:
 		}
 		// A controller is idle but for bursts, such as its start, and those set its memory limit.
 		if os.Getenv("GOGC") == "" {
-			defer debug.SetGCPercent(debug.SetGCPercent(33))
+			defer debug.SetGCPercent(debug.SetGCPercent(20))
 		}
 		return c.Run(cmd.Context(), opts)
 	}
