@@ -226,7 +226,7 @@ func TestWithKarmadaTheOtherWaysIn(t *testing.T) {
 	line := s.admin("invite private --deploy -n agents --cluster-zones n1,n2" + agentImage)
 	tu.Contains(t, line, "--ca-data", "--cluster-namespace members")
 	s.stopAgent()
-	tu.Contains(t, s.onMember(1, line+" --wait 2s"), "has not registered", "member deploy")
+	tu.Contains(t, s.onMember(1, line+" --wait 2s"), "has not registered", "needs no new token", "kubectl describe pod -n agents")
 	s.stopAgent = tu.RunAgents(t, s.member.Admin(), s.agent.Run)
 	s.onMember(0, "karmada-bootstrap member deploy -n agents")
 	s.onMember(0, "karmada-bootstrap member renew -n agents")

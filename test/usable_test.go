@@ -157,6 +157,8 @@ func (s *site) losesItsCluster() {
 	deleteCluster()
 	s.follow(s.karmada.ControlPlane, s.finds(s.member, "--member", "rights", doctor.Fail))
 	s.follow(s.member, s.finds(s.member, "--member", "heartbeat", doctor.Fail, "was deleted while its agent runs"))
+	// The record of the agent went with the Cluster's namespace, and a member cannot write it.
+	tu.Omits(s, s.admin("enroll a --member-kubeconfig "+s.member.Kubeconfig), "Deployment", "Secret")
 	s.isUsable()
 }
 

@@ -104,7 +104,6 @@ func (k *Karmada) startPrograms(t testing.TB) {
 	k.start(t, "webhook", append(quiet, "--bind-address=127.0.0.1", "--secure-port="+k.webhookPort, "--cert-dir="+k.dir, "--tls-cert-file-name=karmada.crt", "--tls-private-key-file-name=karmada.key")...)
 	k.StartAggregatedServer(t)
 	k.start(t, "controller-manager", append(quiet, "--leader-elect=false")...)
-	k.start(t, "scheduler", append(quiet, "--leader-elect=false")...)
 	k.await(t, func() error {
 		if log := k.programs["controller-manager"].Log(); !slices.ContainsFunc(strings.Split(log, "\n"), func(line string) bool {
 			return strings.Contains(line, "Starting workers") && strings.Contains(line, "agent-csr-approving")
@@ -115,7 +114,7 @@ func (k *Karmada) startPrograms(t testing.TB) {
 	})
 }
 
-// StartAggregatedServer runs karmada-aggregated-apiserver, and waits until Clusters are served.
+// StartAggregatedServer runs karmada-aggregated-apiserver, waits until Clusters are served, and starts the scheduler anew.
 func (k *Karmada) StartAggregatedServer(t testing.TB) {
 	t.Helper()
 	k.start(t, "aggregated-apiserver", "--authentication-kubeconfig="+k.Kubeconfig, "--authorization-kubeconfig="+k.Kubeconfig, "--etcd-servers="+k.etcdURL,
@@ -127,6 +126,11 @@ func (k *Karmada) StartAggregatedServer(t testing.TB) {
 		}
 		return err
 	})
+	// After an outage the scheduler learns of Clusters late, and does not retry a workload that it has found none for.
+	if scheduler := k.programs["scheduler"]; scheduler != nil {
+		scheduler.Stop()
+	}
+	k.start(t, "scheduler", "--metrics-bind-address=0", "--health-probe-bind-address=0", "--leader-elect=false")
 }
 
 // StopAggregatedServer kills karmada-aggregated-apiserver.
